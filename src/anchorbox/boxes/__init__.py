@@ -1,0 +1,1 @@
+"""Box formats, checks, the IoU family and letterboxing."""

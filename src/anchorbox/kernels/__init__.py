@@ -1,0 +1,1 @@
+"""Compiled hot loops. Callers check their inputs; kernels trust them."""
