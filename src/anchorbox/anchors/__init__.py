@@ -1,0 +1,1 @@
+"""Specs, grids and presets."""

@@ -1,0 +1,1 @@
+"""Readers of other frameworks' config files. They parse; they never execute."""
