@@ -1,0 +1,1 @@
+"""Offset codes: boxes to regression targets and back."""

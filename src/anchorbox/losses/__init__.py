@@ -1,0 +1,1 @@
+"""Class, box and objectness losses, written once for NumPy and torch."""
