@@ -1,0 +1,1 @@
+"""Label readers, one per format, and the Dataset that they fill."""

@@ -1,0 +1,153 @@
+"""Collects what readers find, then checks every box at once. A bad row becomes a Problem and never costs the set."""
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from anchorbox.arrays import Bools, Floats
+from anchorbox.data.dataset import Dataset, Problem
+from anchorbox.data.finder import ImageFinder, ImageRef
+from anchorbox.data.images import image_size
+from anchorbox.errors import AnchorboxError
+
+_ROUNDING = 1e-4  # Of the image's side. An overshoot this small comes from printing fractions, not from the labeller.
+_LARGEST = 2**24  # Beyond this float32 cannot tell pixels apart.
+
+
+class Part(NamedTuple):
+    """Labels of one split in one place. Nothing is opened until `read` is called."""
+
+    split: str | None
+    source: Path
+    read: Callable[[Builder], None]
+    in_whole: bool = True  # False where other parts of the set hold the same images.
+    in_splits: bool = True  # False for a part that serves only to read the whole set.
+
+
+class Builder:
+    def __init__(self, source: Path, finder: ImageFinder) -> None:
+        self.source, self.finder = source, finder
+        self.problems: list[Problem] = []
+        self.seen: set[Path] = set()  # For readers whose splits may overlap.
+        self._images: list[ImageRef] = []
+        self._sizes: list[tuple[int, int]] = []
+        self._classes: dict[str, int] = {}
+        self._declared: dict[str, None] = {}
+        self._boxes: list[tuple[float, ...]] = []
+
+    def drop(self, file: Path, row: int | None, cause: str) -> None:
+        self.problems.append(Problem(file, row, "dropped", cause))
+
+    def repair(self, file: Path, row: int | None, cause: str) -> None:
+        self.problems.append(Problem(file, row, "repaired", cause))
+
+    def declare_classes(self, names: Iterable[str]) -> None:
+        """Classes in the order that the format gives. Any others follow, sorted by name."""
+        self._declared |= dict.fromkeys(names)
+
+    def add_image(self, image: ImageRef, width: object, height: object, row: int | None = None) -> int:
+        """A missing or impossible size is read from the image, if that can be found."""
+        size = _side(width), _side(height)
+        if not all(size):
+            stated, size = f"size {width} x {height}", self.measure(image) or (0, 0)
+            if all(size):
+                self.repair(image.label_file, row, f"{stated}; took {size[0]} x {size[1]} from the image")
+        self._images.append(image)
+        self._sizes.append(size)
+        return len(self._images) - 1
+
+    def measure(self, image: ImageRef) -> tuple[int, int] | None:
+        try:
+            return image_size(path) if (path := self.finder.find(image)) else None
+        except AnchorboxError:
+            return None
+
+    def add_box(
+        self, image: int, row: int, name: str, xyxy: tuple[float, ...], crowd: bool = False, area: float = math.nan
+    ) -> None:
+        self._boxes.append((*xyxy, image, row, self._classes.setdefault(name, len(self._classes)), crowd, area))
+
+    def finish(self, splits: tuple[str, ...]) -> Dataset:
+        table = np.array(self._boxes, np.float64).reshape(-1, 9)
+        table = table[np.argsort(table[:, 4], kind="stable")]
+        xyxy, (image, row, label, crowd), area = table[:, :4], table[:, 4:8].T.astype(np.int64), table[:, 8]
+        sizes = np.array(self._sizes, np.int64).reshape(-1, 2)
+        alive = np.ones(len(table), np.bool_)
+
+        def report(rows: Bools, cause: str, *, fatal: bool = True) -> None:
+            for index in np.flatnonzero(rows & alive):
+                corners = ", ".join(f"{value:g}" for value in xyxy[index])
+                note = self.drop if fatal else self.repair
+                note(self._images[image[index]].label_file, int(row[index]), f"box [{corners}] {cause}")
+            if fatal:
+                alive[rows] = False
+
+        report(~(np.abs(xyxy) < _LARGEST).all(axis=1), "is not finite, or far too large")
+        report((xyxy[:, 2:] < xyxy[:, :2]).any(axis=1), "ends before it starts; it may be x, y, width, height")
+        report(_is_flat(np.where(alive[:, None], xyxy, 0)), "has no area")
+        limits = np.tile(sizes[image], 2)
+        inside = np.where(alive[:, None], np.where(limits > 0, xyxy.clip(0, limits), xyxy), 0)
+        report(_is_flat(inside), "lies outside its image")
+        report((np.abs(inside - xyxy) > _ROUNDING * limits).any(axis=1), "was clipped to its image", fatal=False)
+        report(_repeats(np.column_stack([inside, image, label, crowd])), "repeats an earlier one")
+
+        used = set(label[alive].tolist())
+        names = [*self._declared, *sorted(n for n, i in self._classes.items() if i in used and n not in self._declared)]
+        places = {name: place for place, name in enumerate(names)}
+        relabel = np.array([places.get(name, -1) for name in self._classes], np.int64)
+        kept = inside[alive]
+        return Dataset(
+            source=self.source,
+            images=tuple(self._images),
+            sizes=sizes,
+            xyxy=kept.astype(np.float32),
+            labels=relabel[label[alive]],
+            crowd=crowd[alive].astype(np.bool_),
+            area=np.where(area[alive] >= 0, area[alive], (kept[:, 2:] - kept[:, :2]).prod(axis=1)),
+            image_index=image[alive],
+            class_names=names,
+            problems=sorted(self.problems, key=lambda problem: (str(problem.file), problem.row or 0)),
+            splits=splits,
+            finder=self.finder,
+        )
+
+
+def _is_flat(xyxy: Floats) -> Bools:
+    """As the boxes will be stored: in float32."""
+    stored = xyxy.astype(np.float32)
+    return (stored[:, 2:] <= stored[:, :2]).any(axis=1)
+
+
+def _repeats(rows: np.ndarray) -> Bools:
+    """True for each row that equals an earlier one."""
+    repeated = np.ones(len(rows), np.bool_)
+    whole_rows = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    repeated[np.unique(whole_rows, return_index=True)[1]] = False
+    return repeated
+
+
+def number(text: str | None) -> float:
+    """A number as label files write it, with a point or a decimal comma. Raises ValueError."""
+    try:
+        return float(text)  # type: ignore[arg-type]
+    except TypeError:
+        raise ValueError("a value is missing") from None
+    except ValueError:
+        whole, comma, fraction = str(text).strip().partition(",")
+        if comma and len(fraction) == 3 and 1 <= len(whole.lstrip("-")) <= 3 and not whole.lstrip("-").startswith("0"):
+            raise ValueError(f"{text!r} could have a decimal comma or a thousands separator") from None
+        try:
+            return float(f"{whole}.{fraction}" if comma else whole)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a number") from None
+
+
+def _side(value: object) -> int:
+    try:
+        side = number(value)  # type: ignore[arg-type]
+    except ValueError:
+        return 0
+    return round(side) if 1 <= side < _LARGEST else 0

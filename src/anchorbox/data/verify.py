@@ -1,0 +1,53 @@
+"""Check a set's images against its labels, before pixels are trained on or scored."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from anchorbox.data.dataset import Dataset, Problem
+from anchorbox.data.finder import ImageRef
+from anchorbox.data.images import read_image
+from anchorbox.errors import AnchorboxError
+
+_SAME_SHAPE = 0.02
+
+
+def with_images(data: Dataset) -> Dataset:
+    """The images that are there and decode, with their true sizes. Anything else joins `problems`.
+
+    Labels made on a resized copy are scaled. Labels made at another shape, as when the labelling tool ignored EXIF
+    orientation, would put boxes on the wrong pixels, so those images are dropped.
+    """
+
+    def inspect(image: ImageRef) -> tuple[int, int] | str:
+        try:
+            return read_image(image.path).size if image.path else f"the image {image.name} was not found"
+        except AnchorboxError as error:
+            return str(error)
+
+    images = tuple(image._replace(path=data.finder.find(image)) for image in data.images)
+    problems, sizes, scales, kept = list(data.problems), data.sizes.copy(), np.ones((len(data), 2)), []
+    with ThreadPoolExecutor() as pool:
+        for index, (image, real) in enumerate(zip(images, pool.map(inspect, images), strict=True)):
+            if isinstance(real, str):
+                problems.append(Problem(image.label_file, None, "dropped", real))
+                continue
+            if sizes[index].all() and tuple(sizes[index]) != real:
+                scales[index] = np.divide(real, sizes[index])
+                cause = "the labels say {} x {}, but {} is {} x {} as shown".format(*sizes[index], image.path, *real)
+                if abs(scales[index, 0] / scales[index, 1] - 1) > _SAME_SHAPE:
+                    problems.append(Problem(image.label_file, None, "dropped", cause))
+                    continue
+                problems.append(Problem(image.label_file, None, "repaired", f"{cause}; scaled its boxes"))
+            sizes[index] = real
+            kept.append(index)
+
+    if not kept:
+        first = next(map(str, problems[len(data.problems) :] or problems), "It lists no images")
+        raise AnchorboxError(
+            f"No image of {data.source} can be used. {first}. If they lie elsewhere, pass --images DIR."
+        )
+    scale = scales[data.image_index]
+    xyxy, area = (data.xyxy * np.tile(scale, 2)).astype(np.float32), data.area * scale.prod(axis=1)
+    return replace(data, images=images, sizes=sizes, xyxy=xyxy, area=area, problems=problems).subset(kept)

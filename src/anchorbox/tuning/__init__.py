@@ -1,0 +1,1 @@
+"""Judge anchors against labels, and fit better ones. No torch."""
