@@ -1,0 +1,6 @@
+"""`python -m anchorbox`."""
+
+from anchorbox.cli.main import main
+
+if __name__ == "__main__":
+    main()

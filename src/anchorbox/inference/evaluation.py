@@ -1,0 +1,121 @@
+"""COCO metrics of a detector on a labelled set."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anchorbox.boxes.formats import convert
+from anchorbox.data.dataset import Dataset
+from anchorbox.data.verify import with_images
+from anchorbox.errors import AnchorboxError, require_train_extra
+from anchorbox.inference.detector import Detector
+from anchorbox.postprocessing.detections import Detections
+
+_COCO_LIMIT = 100
+_SIZES = ("small", "medium", "large")
+
+
+@dataclass(frozen=True)
+class ClassMetrics:
+    objects: int
+    ap: float | None
+    ap50: float | None
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """COCO's figures, from 0 to 1; None where there is no object to measure by.
+
+    Attributes:
+        max_detections: Detections scored for each image and class. COCO's 100, or more where an image holds more
+            objects of one class than that, since those could otherwise never all be found.
+    """
+
+    ap: float
+    ap50: float
+    ap75: float
+    ap_small: float | None
+    ap_medium: float | None
+    ap_large: float | None
+    ar: float
+    images: int
+    objects: int
+    max_detections: int
+    per_class: dict[str, ClassMetrics]
+
+
+def evaluate(detector: Detector, data: Dataset, on_image: Callable[[], object] = lambda: None) -> Metrics:
+    """Run the detector on every image and score it. Classes are matched by name."""
+    if any(image.path is None for image in data.images) or not len(data):
+        data = with_images(data)
+    present = {data.class_names[label] for label in np.unique(data.labels[~data.crowd])}
+    if not present:
+        raise AnchorboxError(f"{data.source} has no objects to measure a detector by.")
+    if present.isdisjoint(detector.class_names):
+        raise AnchorboxError(
+            f"The detector knows {', '.join(detector.class_names)}, but {data.source} has {', '.join(sorted(present))}."
+        )
+    defaults, found = detector.spec.postprocessing, []
+    room = max(defaults.max_detections or 0, 3 * int(np.diff(data.starts).max()))
+    top_k = max(defaults.top_k or 0, 3 * room)
+    for image in data.images:
+        found.append(detector(image.path, defaults.score_threshold, max_detections=room, top_k=top_k))
+        on_image()
+    return score(data, found, detector.class_names)
+
+
+def score(data: Dataset, found: Sequence[Detections], class_names: Sequence[str]) -> Metrics:
+    """Score each image's detections, whose labels index `class_names`."""
+    require_train_extra("Evaluation")
+    import hotcoco
+
+    names = list(dict.fromkeys([*data.class_names, *class_names]))
+    relabel = np.array([names.index(name) for name in class_names])
+    truth = hotcoco.COCO.from_arrays(
+        [{"id": index, "width": width, "height": height} for index, (width, height) in enumerate(data.sizes.tolist())],
+        [{"id": index, "name": name} for index, name in enumerate(names)],
+        data.image_index,
+        data.labels,
+        convert(data.xyxy.astype(np.float64), "xyxy", "xywh"),
+        area=data.area,
+        iscrowd=data.crowd,
+    )
+    rows = [
+        np.column_stack(
+            [np.full(len(each), image), convert(each.xyxy, "xyxy", "xywh"), each.scores, relabel[each.labels]]
+        )
+        for image, each in enumerate(found)
+    ]
+    objects = ~data.crowd
+    busiest = int(np.unique(data.image_index[objects] * len(names) + data.labels[objects], return_counts=True)[1].max())
+    limit = _COCO_LIMIT if busiest <= _COCO_LIMIT else 2 * busiest
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(np.concatenate(rows)), "bbox")
+    evaluation.params.max_dets = [1, 10, limit]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    tables = evaluation.eval or {}
+    precision = np.asarray(tables["precision"])[..., -1]  # IoU threshold, recall, class, size.
+    counts = np.bincount(data.labels[objects], minlength=len(names)).tolist()
+    by_size = [_mean(precision[..., place]) for place in range(1, 1 + len(_SIZES))]
+    return Metrics(
+        _mean(precision[..., 0]) or 0.0,
+        _mean(precision[0, ..., 0]) or 0.0,
+        _mean(precision[5, ..., 0]) or 0.0,
+        by_size[0],
+        by_size[1],
+        by_size[2],
+        ar=_mean(np.asarray(tables["recall"])[:, :, 0, -1]) or 0.0,
+        images=len(data),
+        objects=sum(counts),
+        max_detections=limit,
+        per_class={
+            name: ClassMetrics(counts[index], _mean(precision[:, :, index, 0]), _mean(precision[0, :, index, 0]))
+            for index, name in enumerate(names)
+        },
+    )
+
+
+def _mean(table: np.ndarray) -> float | None:
+    measured = table[table > -1]
+    return float(measured.mean()) if measured.size else None
