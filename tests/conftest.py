@@ -1,0 +1,67 @@
+import functools
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from anchorbox.arrays import to_numpy
+from anchorbox.cli.main import run
+from benchmarks import shared_data
+
+DEVICES = ["numpy", "cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.fixture(params=DEVICES)
+def array(request):
+    """Makes float32 arrays of each kind: NumPy, a CPU tensor, and a CUDA tensor where there is a GPU."""
+
+    def make(values, dtype=np.float32):
+        values = np.array(to_numpy(values), dtype)
+        return values if request.param == "numpy" else torch.from_numpy(values).to(request.param)
+
+    return make
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if (root := shared_data.root()) is None:
+        pytest.skip(f"{shared_data.VARIABLE} is not set")
+    return root
+
+
+@pytest.fixture(scope="session")
+def unpacked(shared, tmp_path_factory):
+    return functools.partial(shared_data.unpacked, into=tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def golden(shared):
+    """golden("torchvision", "nms") has that case's arrays as attributes, and its parameters as `meta`."""
+
+    @functools.cache
+    def case(framework, name):
+        with np.load(shared / "golden" / f"{framework}.npz") as file:
+            arrays = {key.partition(".")[2]: file[key] for key in file.files if key.startswith(f"{name}.")}
+            meta = json.loads(str(file["meta"]))["cases"][name]
+        if "anchors_from" in meta:
+            arrays["anchors"] = case(framework, meta["anchors_from"]).anchors
+        return SimpleNamespace(meta=meta, **arrays)
+
+    return case
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        status = run([str(each) for each in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return call

@@ -1,0 +1,263 @@
+import json
+
+import numpy as np
+import pytest
+import supervision
+from PIL import Image
+
+import anchorbox as ab
+from anchorbox.data.images import read_image
+from anchorbox.data.verify import with_images
+from tests.oracles import assert_close, assert_equal
+
+HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+
+
+def write(path, content=None, size=(200, 100)):
+    """Text, or else a blank image."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if content is None:
+        Image.new("RGB", size).save(path)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def voc(*boxes, name="cell", size=(200, 100)):
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    objects = "".join(f"<object><name>{name}</name><bndbox>{corners.format(*box)}</bndbox></object>" for box in boxes)
+    return f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{objects}</annotation>"
+
+
+def problems(data):
+    return [(problem.file.name, problem.row, problem.action) for problem in data.problems]
+
+
+@pytest.mark.parametrize(
+    ("path", "images", "boxes", "dropped"),
+    [
+        ("coco-publaynet", 20, 193, 0),
+        ("coco-roboflow", 29, 376, 0),
+        ("darknet", 6, 16, 19),
+        ("tf-csv", 40, 44, 0),
+        ("voc-chinese-path", 4, 8, 0),
+        ("voc-float", 4, 5, 0),
+        ("voc-size-zero", 4, 11, 0),
+        ("yolo-roboflow", 11, 97, 0),
+        ("yolo-segmentation", 4, 13, 0),
+    ],
+)
+def test_real_exports_load(shared, path, images, boxes, dropped):
+    data = ab.load_dataset(shared / "data" / "formats" / path)
+    assert (len(data), len(data.xyxy)) == (images, boxes)
+    assert data.sizes.all()
+    assert (
+        sum(
+            each.action == "dropped" and each.file.suffix == ".txt" and each.file.stem != "train"
+            for each in data.problems
+        )
+        == dropped
+    )
+
+
+def test_bccd_has_its_splits_and_two_empty_boxes(unpacked):
+    folder = unpacked("images/bccd.tar.gz")
+    data = ab.load_dataset(folder / "BCCD")
+    assert (len(data), len(data.xyxy), data.class_names) == (364, 4886, ["Platelets", "RBC", "WBC"])
+    assert [problem.file.stem for problem in data.problems] == ["BloodImage_00338", "BloodImage_00343"]
+    for root in (folder, folder / "BCCD", folder / "BCCD" / "Annotations"):
+        splits = [ab.load_dataset(root, split) for split in ("train", "val", "test")]
+        assert list(map(len, splits)) == [205, 87, 72]
+        assert splits[2].image_path(0).name == "BloodImage_00007.jpg"
+
+
+def by_image(data):
+    return {
+        image.name.rpartition(".")[0]: sorted(
+            (data.class_names[label], *box)
+            for label, box in zip(data.labels[data.rows(i)], data.xyxy[data.rows(i)].round(1).tolist(), strict=True)
+        )
+        for i, image in enumerate(data.images)
+    }
+
+
+def test_the_same_boxes_agree_across_formats(unpacked):
+    folder = unpacked("formats/voc100.tar.xz") / "gts"
+    assert by_image(ab.load_dataset(folder / "pascalvoc_format")) == by_image(
+        ab.load_dataset(folder / "coco_format_v1")
+    )
+    raccoon = unpacked("images/raccoon.tar.gz")
+    table, xml = ab.load_dataset(raccoon / "data" / "raccoon_labels.csv"), ab.load_dataset(raccoon / "annotations")
+    assert sorted(by_image(table).values()) == sorted(by_image(xml).values())
+    assert all(data.image_path(index) for data in (table, xml) for index in range(200))
+    with pytest.raises(ab.AnchorboxError, match=r"could be read as Pascal VOC .* or as CSV"):
+        ab.load_dataset(raccoon)
+
+
+def test_yolo_equals_supervision(shared):
+    folder = shared / "data" / "formats" / "yolo-roboflow"
+    ours = ab.load_dataset(folder, "valid")
+    theirs = supervision.DetectionDataset.from_yolo(
+        f"{folder}/valid/images", f"{folder}/valid/labels", f"{folder}/data.yaml"
+    )
+    assert ours.class_names == theirs.classes
+    for index in range(len(theirs)):
+        expected = theirs.annotations[str(ours.image_path(index))]
+        assert_close(ours.xyxy[ours.rows(index)], expected.xyxy, atol=0.51)
+        assert_equal(ours.labels[ours.rows(index)], expected.class_id)
+
+
+def test_coco_crowds_are_kept_apart(unpacked):
+    data = ab.load_dataset(unpacked("labels/coco.tar.xz") / "merged.json")
+    assert (len(data), len(data.xyxy), data.crowd.sum(), len(data.class_names)) == (416, 3685, 39, 80)
+
+
+def test_p19_bad_rows_are_dropped_by_file_and_row(tmp_path):
+    rows = [
+        (60, 40, 20, 30),
+        (15, 8, 30, 8),
+        (1, 2, 30, 40),
+        (1, 2, 30, 40),
+        ("x", 1, 2, 3),
+        ("nan", 1, 2, 3),
+        (300, 0, 400, 9),
+    ]
+    write(tmp_path / "a.xml", voc(*rows))
+    write(tmp_path / "b.xml", "<annotation><object>")
+    write(tmp_path / "c.xml", voc())
+    data = ab.load_dataset(tmp_path)
+    assert (len(data), data.xyxy.tolist()) == (2, [[1, 2, 30, 40]])
+    assert problems(data) == [*(("a.xml", row, "dropped") for row in (1, 2, 4, 5, 6, 7)), ("b.xml", None, "dropped")]
+    assert "x, y, width, height" in str(data.problems[0])
+
+
+def test_one_bad_coco_row_never_costs_the_set(tmp_path):
+    good = {"image_id": 1, "category_id": 5, "bbox": [1, 2, 3, 4]}
+    bad = [{"bbox": [1, 2, 3]}, {"bbox": [float("nan"), 2, 3, 4]}, {"image_id": 9}, {"category_id": 9}, {"bbox": None}]
+    content = {
+        "images": [{"id": 1, "file_name": "a.jpg", "width": 20, "height": 20}],
+        "categories": [{"id": 5, "name": "NaN"}],
+        "annotations": [*(good | change for change in bad), good],
+    }
+    data = ab.load_dataset(write(tmp_path / "a.json", json.dumps(content)))
+    assert (data.xyxy.tolist(), data.class_names) == ([[1, 2, 4, 6]], ["NaN"])
+    assert problems(data) == [("a.json", row, "dropped") for row in range(1, 6)]
+
+
+def test_p21_yolo_overshoot_is_clipped_and_pixel_rows_are_not(tmp_path):
+    write(tmp_path / "images" / "a.jpg")
+    write(tmp_path / "images" / "background.jpg")
+    write(
+        tmp_path / "labels" / "a.txt", "0 0.5 0.5 0.2 0.2\r\n\r\n1 0.951 0.5 0.1 0.2\n0 100 50 40 20\n7 0.5 0.5 0.1 0.1"
+    )
+    write(tmp_path / "classes.txt", "猫\nno\n")
+    data = ab.load_dataset(tmp_path)
+    assert (len(data), data.class_names) == (2, ["猫", "no"])
+    assert_close(data.xyxy, [[80, 40, 120, 60], [180.2, 40, 200, 60]])
+    assert problems(data) == [("a.txt", 3, "repaired"), ("a.txt", 4, "dropped"), ("a.txt", 5, "dropped")]
+
+
+def test_p22_exif_orientation_is_applied_everywhere(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (400, 300)).save(tmp_path / "a.jpg", exif=exif)
+    data = ab.load_dataset(write(tmp_path / "a.txt", "0 0.5 0.25 0.2 0.1").parent)
+    assert data.sizes.tolist() == [[300, 400]] == [list(read_image(tmp_path / "a.jpg").size)]
+    assert_close(data.xyxy, [[120, 80, 180, 120]])
+
+    write(tmp_path / "b.jpg")
+    table = write(tmp_path / "t.csv", HEADER + "a.jpg,400,300,x,1,1,9,9\nb.jpg,100,50,x,1,1,9,9\nc.jpg,9,9,x,1,1,2,2")
+    checked = with_images(ab.load_dataset(table))
+    assert checked.xyxy.tolist() == [[2, 2, 18, 18]]
+    assert "say 400 x 300, but" in checked.problems[0].cause
+    assert [problem.action for problem in checked.problems] == ["dropped", "repaired", "dropped"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "a.jpg,200,100,고양이,1.5,2,30,40\n",
+        "\ufeff" + HEADER.upper().replace("\n", "\r\n") + "\r\n,,,,,,,\r\na.jpg,200,100,고양이,1.5,2,30,40",
+        "My labels;;\n\n" + HEADER.replace(",", ";") + "a.jpg;200;100;고양이;1,5;2;30;40\n",
+        "Class\tX Min\tY Min\tX Max\tY Max\tFile Name\tWidth\tHeight\n고양이\t1.5\t2\t30\t40\ta.jpg\t200.0\t100\n",
+    ],
+)
+def test_csv_as_people_save_it(text, tmp_path):
+    data = ab.load_dataset(write(tmp_path / "labels.CSV", text))
+    assert (data.xyxy.tolist(), data.sizes.tolist(), data.class_names, data.problems) == (
+        [[1.5, 2, 30, 40]],
+        [[200, 100]],
+        ["고양이"],
+        [],
+    )
+
+
+def test_an_ambiguous_number_is_not_guessed(tmp_path):
+    data = ab.load_dataset(write(tmp_path / "a.csv", HEADER + 'a.jpg,2000,100,x,1,2,"1,250",40\n'))
+    assert "row 2: '1,250' could have a decimal comma or a thousands separator" in str(data.problems[0])
+
+
+def test_images_are_found_by_stale_paths_but_never_in_another_split(tmp_path):
+    write(tmp_path / "set" / "train" / "labels.csv", HEADER + "C:\\old\\A.JPG,9,9,x,1,1,2,2\nb.jpg,9,9,x,1,1,2,2")
+    found, elsewhere = write(tmp_path / "set" / "train" / "img" / "a.jpg"), write(tmp_path / "other" / "b.jpg")
+    write(tmp_path / "set" / "test" / "b.jpg")
+    data = ab.load_dataset(tmp_path / "set", "train")
+    assert (data.image_path(0), data.image_path(1)) == (found, None)
+    assert ab.load_dataset(tmp_path / "set", images=tmp_path / "other").image_path(1) == elsewhere
+
+
+def test_splits(tmp_path):
+    write(tmp_path / "flat" / "a.xml", voc((1, 1, 9, 9)))
+    assert len(ab.load_dataset(tmp_path / "flat", "train")) == 1
+    with pytest.raises(ab.AnchorboxError, match=r"no 'test' split. It has no splits"):
+        ab.load_dataset(tmp_path / "flat", "test")
+
+    for name in ("a", "b", "c"):
+        write(tmp_path / "voc" / "Annotations" / f"{name}.xml", voc((1, 1, 9, 9), name=name))
+    write(tmp_path / "voc" / "ImageSets" / "Main" / "trainval.txt", "a\nmissing\n")
+    write(tmp_path / "voc" / "ImageSets" / "Main" / "test.txt", "b\n")
+    training = ab.load_dataset(tmp_path / "voc", "train")
+    assert (training.class_names, problems(training)) == (["a"], [("trainval.txt", 2, "dropped")])
+    assert ab.load_dataset(tmp_path / "voc").class_names == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", "[1, 2]", "a.json is not COCO JSON"),
+        ("a.csv", "filename,class,xmin,ymin\n", "no header with xmax, ymax"),
+        ("a.csv", HEADER.encode("utf-16"), "a.csv is not UTF-8"),
+        ("a.doc", "", "no labels that anchorbox reads"),
+    ],
+)
+def test_an_unreadable_file_is_named(name, content, message, tmp_path):
+    with pytest.raises(ab.AnchorboxError, match=message):
+        ab.load_dataset(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.xml", voc((1, 2, 30, 40), (5, 5, 50, 50))),
+        ("a.csv", HEADER + "a.jpg,200,100,x,1,2,30,40\n" * 2),
+        ("a.txt", "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.3 0.1 0.2 0.4\n"),
+        ("data.yaml", "path: .\ntrain: .\nnames:\n  0: x\n"),
+        ("a.json", '{"images":[{"id":1,"width":9,"height":9}],"categories":[{"id":1,"name":"x"}],"annotations":[{"image_id":1,"category_id":1,"bbox":[1,1,2,2]}]}'),  # noqa: E501
+    ],
+)  # fmt: skip
+def test_a_damaged_file_gives_sound_boxes_or_our_own_error(name, text, tmp_path, rng):
+    write(tmp_path / "a.jpg")
+    loaded = 0
+    for _ in range(150):
+        damaged = bytearray(text.encode())
+        for place in rng.integers(len(damaged), size=2):
+            damaged[place] = rng.choice(list(b'-9e., \n"<[{\0\xff:'))
+        write(tmp_path / name, bytes(damaged))
+        try:
+            data = ab.load_dataset(tmp_path)
+        except ab.AnchorboxError:
+            continue
+        loaded += 1
+        assert np.isfinite(data.xyxy).all()
+        assert (data.xyxy[:, 2:] > data.xyxy[:, :2]).all()
+    assert loaded
