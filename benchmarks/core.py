@@ -108,9 +108,7 @@ def main():
     assignment("Assign 100 objects, anchors as a plain array", objects(rng, 100, 50), GRID.xyxy)
     for count in (10, 1000, 5000, 30_000):
         suppression(f"NMS of {count:,} clustered boxes", clustered(rng, count), rng)
-    suppression(
-        "NMS of 5,000 boxes that all overlap", np.float32([100, 100, 300, 300] + rng.normal(0, 5, (5000, 4))), rng
-    )
+    suppression("NMS of 5,000 boxes that all overlap", np.float32(rng.normal((100, 100, 300, 300), 5, (5000, 4))), rng)
     suppression("NMS of 5,000 boxes that hardly ever do", objects(rng, 5000, 3), rng)
     overlap("IoU of 1,000 x 1,000 boxes", ab.iou, ops.box_iou, rng)
     overlap("GIoU of 1,000 x 1,000 boxes", ab.giou, ops.generalized_box_iou, rng)

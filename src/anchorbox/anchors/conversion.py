@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +12,8 @@ from anchorbox.anchors.layouts import AnyLayout, Level
 from anchorbox.anchors.snippets import KERAS_FIRST_SIZE, snippet
 from anchorbox.arrays import Floats
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import Framework
 from anchorbox.settings import checked
-
-type Framework = Literal[
-    "torchvision",
-    "detectron2",
-    "mmdetection",
-    "yolov5",
-    "darknet",
-    "keras-retinanet",
-    "tf-object-detection",
-    "efficientdet",
-]
 
 _UNNOTICED = 0.05  # Pixels. Printed values are rounded by less than this.
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from anchorbox.anchors.layouts.base import Cells, Frame, Layout, Level
 from anchorbox.arrays import Floats, Ints
-from anchorbox.boxes.formats import BoxFormat, clipped, convert
+from anchorbox.boxes.formats import clipped, convert
 from anchorbox.errors import AnchorboxError
 from anchorbox.kernels.planes import PLANE
+from anchorbox.names import BoxFormat
 
 if TYPE_CHECKING:
     from anchorbox.anchors.spec import AnchorSpec

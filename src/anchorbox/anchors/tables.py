@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from anchorbox.anchors.grid import AnchorGrid
-from anchorbox.boxes.formats import BoxFormat
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import write_atomically
+from anchorbox.names import BoxFormat
 
 _COLUMNS = {
     "xyxy": "x1,y1,x2,y2",

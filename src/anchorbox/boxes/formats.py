@@ -1,12 +1,9 @@
 """Box formats and clipping."""
 
-from typing import Literal
-
 from anchorbox.arrays import Array, namespace, require_finite, widened
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import BoxFormat
 from anchorbox.settings import Positive, checked
-
-type BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx", "cycxhw", "xyxy-inclusive"]
 
 _SWAP_AXES = [1, 0, 3, 2]
 

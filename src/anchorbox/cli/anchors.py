@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from anchorbox.cli.options import Framework, parse_size
+from anchorbox.cli.options import To, parse_size
+from anchorbox.names import BoxFormat
 
 
 def anchors(
@@ -14,9 +15,9 @@ def anchors(
     plot: Path | None = None,
     image: Path | None = None,
     level: int | None = None,
-    to: Framework = None,
+    to: To = None,
     out: Path | None = None,
-    format: Literal["xyxy", "xywh", "cxcywh", "yxyx", "cycxhw", "xyxy-inclusive"] = "xyxy",
+    format: BoxFormat = "xyxy",
     units: Literal["pixels", "normalized"] = "pixels",
 ) -> None:
     """Show, draw or save the anchors of a preset or a config file.

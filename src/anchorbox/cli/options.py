@@ -2,29 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import Framework
 
 Data = Annotated[Path, Parameter(help="A label file or a labelled folder: Pascal VOC, COCO, YOLO or CSV.")]
 Images = Annotated[Path | None, Parameter(help="Where the images are, if not with the labels.")]
 Run = Annotated[Path, Parameter(help="A training folder or a checkpoint.")]
 Device = Annotated[str | None, Parameter(help="Such as cpu or cuda:1. By default a GPU when there is one.")]
 Json = Annotated[bool, Parameter(help="Print one JSON document, and nothing else, on standard output.")]
-Framework = Annotated[
-    Literal[
-        "torchvision",
-        "detectron2",
-        "mmdetection",
-        "yolov5",
-        "darknet",
-        "keras-retinanet",
-        "tf-object-detection",
-        "efficientdet",
-    ]
-    | None,
+To = Annotated[
+    Framework | None,
     Parameter(help="Print the anchors as this framework's config or code."),
 ]
 

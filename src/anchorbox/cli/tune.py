@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from anchorbox.cli.options import Data, Framework, Images, Json, parse_size
+from anchorbox.cli.options import Data, Images, Json, To, parse_size
 
 if TYPE_CHECKING:
     from anchorbox.data.dataset import Dataset
@@ -56,7 +56,7 @@ def fit(
     per_cell: int | None = None,
     seed: int = 0,
     out: Path | None = None,
-    to: Framework = None,
+    to: To = None,
     report: Report = None,
     json: Json = False,
 ) -> None:

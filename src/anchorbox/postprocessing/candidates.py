@@ -43,10 +43,9 @@ def best_candidates(
         if objectness:
             gate, gate_affine = objectness.blocks[level].values[image, :, :, 0], objectness.blocks[level].affine
             gate = _for_kernel(gate.reshape(values.shape[:2]))
+            rows = kernels.rows_gated(gate, kernels.raw_floor(settings.score_threshold, activated, gate_affine))
         if values.dtype == np.float16:
-            values = _widen_where_needed(
-                values, gate, kernels.raw_floor(settings.score_threshold, activated, gate_affine)
-            )
+            values = _widened_rows(values, rows)
         if not objectness and activation != kernels.SOFTMAX:
             rows = _promising_rows(values, kernels.raw_floor(settings.score_threshold, activated, block.affine))
         broken = kernels.select(
@@ -84,11 +83,11 @@ def _for_kernel(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype == np.float16 else values  # Numba has no float16.
 
 
-def _widen_where_needed(values: NDArray[Any], gate: NDArray[Any], floor: float) -> Floats:
-    """float16 scores as float32. Rows that objectness rules out are never read, so they are left unset."""
-    if not gate.size:
+def _widened_rows(values: NDArray[Any], rows: Ints | None) -> Floats:
+    """float16 scores as float32. Rows that objectness has ruled out are never read, so they are left unset."""
+    if rows is None:
         return _for_kernel(values)
-    wide, needed = np.empty(values.shape, np.float32), np.nonzero(~(gate <= np.float64(floor)))
+    wide, needed = np.empty(values.shape, np.float32), np.divmod(rows, values.shape[1])
     wide[needed] = values[needed]
     return wide
 

@@ -28,7 +28,7 @@ def plot_anchors(grid: AnchorGrid, photo: Image.Image | None = None, level: int 
         raise AnchorboxError(f"There is no level {level}; they run from 0 to {len(grid.levels) - 1}.")
     shown, panels = grid.levels[level], 2 + (len(grid.levels) > 1)
     tall = float(np.clip(grid.height / grid.width, 0.4, 1.5))
-    figure = Figure(figsize=(4.6 * panels, 4.3 * tall + 2.3), layout="constrained")
+    figure = Figure(figsize=(4.6 * panels, 4.3 * tall + 2.0), layout="constrained")
     figure.suptitle(
         "An anchor is a ready-made box. For each one, the network says what is in it and how to move it to fit.\n"
         f"{grid.spec.name} lays {len(grid):,} of them over a {grid.width} x {grid.height} input.",
@@ -49,7 +49,7 @@ def plot_anchors(grid: AnchorGrid, photo: Image.Image | None = None, level: int 
     _legend(axes[0], 2)
     _draw_cells(axes[1], shown, dots=False)
     for index, shape in enumerate(shown.shapes):
-        _draw_anchor(axes[1], shown, shape, index, f"{shape[0]:.0f} x {shape[1]:.0f}")
+        _draw_anchor(axes[1], _middle(shown), shape, index, f"{shape[0]:.0f} x {shape[1]:.0f}")
     count = len(shown.shapes)
     axes[1].set_title(
         f"2. Every cell holds the same {count} anchor{'s' * (count > 1)}:\n"
@@ -60,8 +60,16 @@ def plot_anchors(grid: AnchorGrid, photo: Image.Image | None = None, level: int 
     if panels == 3:
         for index, each in enumerate(grid.levels):
             squarest = min(each.shapes, key=lambda shape: (round(abs(math.log(shape[0] / shape[1])), 1), shape))
-            _draw_anchor(axes[2], each, squarest, index, f"stride {each.stride[0]:.4g}: {len(each):,}")
-        axes[2].set_title(f"3. {len(grid.levels)} such grids (levels): the fine\nones find small objects", fontsize=11)
+            _draw_anchor(
+                axes[2],
+                (grid.width / 2, grid.height / 2),
+                squarest,
+                index,
+                f"stride {each.stride[0]:.4g}: {len(each):,}",
+            )
+        axes[2].set_title(
+            f"3. There are {len(grid.levels)} such grids (levels).\nFiner ones hold smaller anchors", fontsize=11
+        )
         _legend(axes[2], 2)
     return figure
 
@@ -92,8 +100,8 @@ def _draw_cells(axes: Axes, level: Level, *, dots: bool) -> None:
         )
 
 
-def _draw_anchor(axes: Axes, level: Level, shape: tuple[float, float], index: int, label: str) -> None:
-    (x, y), (width, height) = _middle(level), shape
+def _draw_anchor(axes: Axes, center: tuple[float, float], shape: tuple[float, float], index: int, label: str) -> None:
+    (x, y), (width, height) = center, shape
     box = Rectangle((x - width / 2, y - height / 2), width, height, fill=False, edgecolor=colour(index), linewidth=1.7)
     axes.add_patch(box).set(label=label, path_effects=_HALO)
     axes.plot(x, y, ".", color="black", markersize=4)

@@ -60,6 +60,18 @@ def rows_above(flat: NDArray[Any], width: int, floor: Any) -> Ints:
     return rows[:count]
 
 
+@kernel
+def rows_gated(objectness: NDArray[Any], floor: float) -> Ints:
+    """The places in an (I, J) array that are above `floor`, or NaN. A bare loop keeps many strided reads in flight."""
+    rows, count = np.empty(objectness.size, np.int32), 0
+    for i in range(objectness.shape[0]):
+        for j in range(objectness.shape[1]):
+            if not objectness[i, j] <= floor:
+                rows[count] = i * objectness.shape[1] + j
+                count += 1
+    return rows[:count]
+
+
 @helper
 def _offer(heaps: Ints, counts: Ints, group: int, key: int) -> None:
     """Add `key` to a min-heap that keeps the largest keys it has room for."""

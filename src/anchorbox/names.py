@@ -1,0 +1,15 @@
+"""Choices that both the library and the command line offer. Importing this costs nothing."""
+
+from typing import Literal
+
+type BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx", "cycxhw", "xyxy-inclusive"]
+type Framework = Literal[
+    "torchvision",
+    "detectron2",
+    "mmdetection",
+    "yolov5",
+    "darknet",
+    "keras-retinanet",
+    "tf-object-detection",
+    "efficientdet",
+]
