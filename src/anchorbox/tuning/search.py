@@ -19,7 +19,7 @@ _CLASS_BALANCE = 0.5
 _COMFORTABLE_CELLS = 4  # An IoU counts for less on a level where the object spans fewer cells than this.
 _SOFTNESS = 0.03  # The width of the ramp that stands in for the rule's threshold, so that the search has a slope.
 _IOU_WEIGHT = 0.3
-_POPULATION = 20
+_POPULATION = 24
 _DIGITS = 3
 
 
@@ -44,7 +44,7 @@ class _Objective:
                 gaps[:, here] = np.abs(centers[here] - level.origin - cells * level.stride).T
         strides = np.array([level.stride[0] for level in levels])
         comfort = np.minimum(placed.extent[objects] / strides[:, None] / _COMFORTABLE_CELLS, 1)
-        self.credit = (comfort / comfort.max(axis=0)).astype(np.float32)
+        self.credit = ((comfort / comfort.max(axis=0)) ** 2).astype(np.float32)
         self._found = np.empty((3 if isinstance(spec.rule, ShapeRatio) else 2, len(objects)), np.float32)
 
     def __call__(self, layout: AnyLayout) -> float:
@@ -133,6 +133,9 @@ def _first_population(
         # The levels multiply these sizes, so they need only span an octave or two at the small end.
         start = np.minimum(np.quantile(log_sizes, rng.uniform(0.02, 0.4, _POPULATION)), np.log(4 * strides.min()))
         sizes = start[:, None] + np.arange(knobs.sizes) / knobs.sizes * rng.uniform(0.5, 2.2, (_POPULATION, 1))
+        # Half start with every object on the finest level. That optimum trains best, and is otherwise easy to miss.
+        span = np.linspace(*np.quantile(log_sizes, [0.03, 0.97]), knobs.sizes)
+        sizes[::2] = span + rng.normal(0, 0.15, sizes[::2].shape)
     return np.hstack([sizes, ratios])
 
 
