@@ -16,7 +16,9 @@ from anchorbox.tuning.placement import Placed
 
 SAMPLE = 4000
 _CLASS_BALANCE = 0.5
-_COMFORTABLE_CELLS = 4  # An IoU counts for less on a level where the object spans fewer cells than this.
+# An IoU counts most on the level where the object spans about this many cells. With fewer it is placed badly, and
+# with more it takes so many positives that it drowns the smaller classes.
+_COMFORTABLE_CELLS = 4.3
 _SOFTNESS = 0.03  # The width of the ramp that stands in for the rule's threshold, so that the search has a slope.
 _IOU_WEIGHT = 0.3
 _POPULATION = 24
@@ -43,8 +45,9 @@ class _Objective:
                 )
                 gaps[:, here] = np.abs(centers[here] - level.origin - cells * level.stride).T
         strides = np.array([level.stride[0] for level in levels])
-        comfort = np.minimum(placed.extent[objects] / strides[:, None] / _COMFORTABLE_CELLS, 1)
-        self.credit = ((comfort / comfort.max(axis=0)) ** 2).astype(np.float32)
+        span = placed.extent[objects] / strides[:, None] / _COMFORTABLE_CELLS
+        comfort = np.minimum(span, 1 / span)
+        self.credit = ((comfort / comfort.max(axis=0)) ** 3).astype(np.float32)
         self._found = np.empty((3 if isinstance(spec.rule, ShapeRatio) else 2, len(objects)), np.float32)
 
     def __call__(self, layout: AnyLayout) -> float:
