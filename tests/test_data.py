@@ -261,3 +261,16 @@ def test_a_damaged_file_gives_sound_boxes_or_our_own_error(name, text, tmp_path,
         assert np.isfinite(data.xyxy).all()
         assert (data.xyxy[:, 2:] > data.xyxy[:, :2]).all()
     assert loaded
+
+
+def test_one_unusable_size_is_reported_and_costs_only_its_image(tmp_path):
+    data = ab.load_dataset(write(tmp_path / "a.csv", HEADER + "a.jpg,n/a,100,x,1,2,30,40\nb.jpg,200,100,x,1,2,30,40"))
+    assert problems(data) == [("a.csv", 2, "dropped")]
+    assert ab.audit(data).objects == 1
+    with pytest.raises(ab.AnchorboxError, match="Pass --images"):
+        ab.audit(data.subset([0]))
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out(tmp_path):
+    with pytest.warns(ab.AnchorboxWarning, match="'Car' and 'car'"):
+        ab.load_dataset(write(tmp_path / "a.csv", HEADER + "a.jpg,99,99,car,1,2,30,40\na.jpg,99,99,Car,1,2,30,50"))

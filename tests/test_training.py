@@ -160,11 +160,9 @@ def test_augmented_boxes_stay_on_their_objects(rng):
         sample = augment(
             image, np.array([[0.1, 0.3, 0.4, 0.6]]), np.array([0]), np.array([False]), (200, 100), (224, 128), rng
         )
-        if len(sample.boxes):
-            ys, xs = np.nonzero(sample.pixels[..., 0] > 125)
-            assert_close(sample.boxes[0], [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1)
-        else:
-            assert len(sample.ignore) <= 1
+        [box] = [*sample.boxes, *sample.ignore]
+        ys, xs = np.nonzero(sample.pixels[..., 0] > 125)
+        assert_close(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1)
 
 
 def test_only_our_own_checkpoints_are_opened(run, cli, shapes, tmp_path):

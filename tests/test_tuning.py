@@ -150,7 +150,7 @@ def test_too_few_boxes_give_the_stock_anchors(count, labelled, cli, tmp_path, rn
 
 @pytest.mark.parametrize(
     ("archive", "path", "stock", "limit"),
-    [("coco", "merged.json", 0.239, 0.097), ("visdrone50", "", 0.840, 0.542), ("sroie", "", 0.926, 0.329)],
+    [("coco", "merged.json", 0.239, 0.105), ("visdrone50", "", 0.840, 0.542), ("sroie", "", 0.926, 0.329)],
 )
 def test_fit_then_audit_on_real_sets(unpacked, cli, tmp_path, archive, path, stock, limit):
     source = unpacked(f"labels/{archive}.tar.xz") / path

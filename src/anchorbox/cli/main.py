@@ -1,5 +1,6 @@
 """The `anchorbox` command. Each command imports what it needs when it runs, so `--help` stays quick."""
 
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -54,4 +55,6 @@ def _complain(message: str) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the console cannot show must not stop a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run())

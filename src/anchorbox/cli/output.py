@@ -1,6 +1,7 @@
 """Printing. Results go to standard output and everything else to standard error. Users' text is never markup."""
 
 import contextlib
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -27,7 +28,7 @@ def note(*lines: str) -> None:
 
 
 def say_json(document: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(document), indent=2).decode())
+    print(json.dumps(msgspec.to_builtins(document), indent=2))  # Escaped to ASCII, so any terminal or pipe takes it.
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)) -> None:

@@ -1,6 +1,7 @@
 """Collects what readers find, then checks every box at once. A bad row becomes a Problem and never costs the set."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from anchorbox.arrays import Bools, Floats
 from anchorbox.data.dataset import Dataset, Problem
 from anchorbox.data.finder import ImageFinder, ImageRef
 from anchorbox.data.images import image_size
-from anchorbox.errors import AnchorboxError
+from anchorbox.errors import AnchorboxError, AnchorboxWarning
 
 _ROUNDING = 1e-4  # Of the image's side. An overshoot this small comes from printing fractions, not from the labeller.
 _LARGEST = 2**24  # Beyond this float32 cannot tell pixels apart.
@@ -52,9 +53,12 @@ class Builder:
         """A missing or impossible size is read from the image, if that can be found."""
         size = _side(width), _side(height)
         if not all(size):
-            stated, size = f"size {width} x {height}", self.measure(image) or (0, 0)
+            stated = "no size" if width is None and height is None else f"size {width} x {height} is not usable"
+            size = self.measure(image) or (0, 0)
             if all(size):
                 self.repair(image.label_file, row, f"{stated}; took {size[0]} x {size[1]} from the image")
+            else:
+                self.drop(image.label_file, row, f"{stated}, and {image.name} was not found to measure")
         self._images.append(image)
         self._sizes.append(size)
         return len(self._images) - 1
@@ -69,6 +73,14 @@ class Builder:
         self, image: int, row: int, name: str, xyxy: tuple[float, ...], crowd: bool = False, area: float = math.nan
     ) -> None:
         self._boxes.append((*xyxy, image, row, self._classes.setdefault(name, len(self._classes)), crowd, area))
+
+    def _warn_of_twins(self, names: list[str]) -> None:
+        """`Car` and `car` are usually a slip, but `A` and `a` may be two letters to read, so neither is guessed."""
+        first: dict[str, str] = {}
+        for name in names:
+            if (twin := first.setdefault(name.casefold(), name)) != name:
+                message = f"{self.source} has the classes {twin!r} and {name!r}, which differ only in letter case."
+                warnings.warn(f"{message} They are kept apart; if they are one, rename it.", AnchorboxWarning, 4)
 
     def finish(self, splits: tuple[str, ...]) -> Dataset:
         table = np.array(self._boxes, np.float64).reshape(-1, 9)
@@ -96,6 +108,7 @@ class Builder:
 
         used = set(label[alive].tolist())
         names = [*self._declared, *sorted(n for n, i in self._classes.items() if i in used and n not in self._declared)]
+        self._warn_of_twins(names[len(self._declared) :])
         places = {name: place for place, name in enumerate(names)}
         relabel = np.array([places.get(name, -1) for name in self._classes], np.int64)
         kept = inside[alive]

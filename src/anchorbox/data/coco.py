@@ -84,7 +84,7 @@ def _read(file: Path, split: str | None, builder: Builder) -> None:
     content = _parse(file)
     categories = [category for _, category in _rows(content.categories, _Category, "category", file, builder)]
     categories.sort(key=lambda category: (len(str(category.id)), str(category.id)))
-    names = {str(category.id): str(category.name) for category in categories}
+    names = {str(category.id): str(category.name).strip() or str(category.id) for category in categories}
     builder.declare_classes(names.values())
 
     images: dict[str, int | None] = {}

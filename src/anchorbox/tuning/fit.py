@@ -182,7 +182,7 @@ def fit(
     )
     if checked(seed, int, "seed") < 0:
         raise AnchorboxError(f"seed = {seed} is not valid. Pass 0 or more.")
-    counts = np.bincount(data.image_index[~data.crowd], minlength=len(data))
+    counts = np.bincount(place(data, stock, stock.input_size).image, minlength=len(data))
     if counts.sum() < _LEAST_OBJECTS:
         everything = audit(data, stock, size)
         return Fit(stock, False, everything, everything, None, seed, per_cell)

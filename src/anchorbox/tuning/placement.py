@@ -64,14 +64,11 @@ class Placed:
 
 
 def place(data: Dataset, spec: AnchorSpec, size: Size) -> Placed:
-    rows = np.flatnonzero(~data.crowd)
+    """Objects in images of unknown size cannot be resized. They are left out, and `data.problems` has named them."""
+    rows = np.flatnonzero(~data.crowd & data.sizes.all(axis=1)[data.image_index])
     image = data.image_index[rows]
-    if (unknown := image[~data.sizes[image].all(axis=1)]).size:
-        first = data.images[unknown[0]]
-        raise AnchorboxError(
-            f"{first.label_file} gives no size for {first.name} and the image was not found "
-            f"({len(set(unknown.tolist())):,} such images), so its boxes cannot be resized. Pass --images DIR."
-        )
+    if not len(rows) and not data.crowd.all():
+        raise AnchorboxError(f"{data.source} gives no image sizes, and its images were not found. Pass --images DIR.")
     original, canvases = data.sizes.clip(1), np.tile(size, (len(data), 1))
     resized = canvases
     if spec.resize != "stretch":
