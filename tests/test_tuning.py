@@ -40,7 +40,8 @@ def test_audit_equals_the_dense_table_after_resizing(labelled, rng):
 
 @pytest.mark.parametrize("name", WITH_A_RULE)
 def test_every_rule_can_be_audited_and_fitted(name, labelled, rng):
-    data = labelled(scattered(rng, rng.uniform((90, 14), (160, 22), (150, 2))))
+    sides = (12, 16) if "face" in name else ((90, 14), (160, 22))  # Face detectors have only square anchors.
+    data = labelled(scattered(rng, rng.uniform(*sides, (150, 2))))
     stock, result = ab.audit(data, name, 320), ab.fit(data, name, 320)
     total = stock.total
     assert total.covered + total.rescued + total.taken + total.unmatched == total.objects == 150

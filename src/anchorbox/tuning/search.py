@@ -6,7 +6,7 @@ import numpy as np
 
 from anchorbox.anchors.grid import lay_levels
 from anchorbox.anchors.layouts import AnyLayout
-from anchorbox.anchors.rules import MaxIoU, ShapeRatio
+from anchorbox.anchors.rules import MaxIoU, OverlapRule, ShapeRatio
 from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.arrays import Floats, Ints
 from anchorbox.errors import AnchorboxError
@@ -21,6 +21,8 @@ _CLASS_BALANCE = 0.5
 _COMFORTABLE_CELLS = 4.3
 _SOFTNESS = 0.03  # The width of the ramp that stands in for the rule's threshold, so that the search has a slope.
 _IOU_WEIGHT = 0.3
+_NO_RESCUE_WEIGHT = 2  # The ratio rule has no rescue, so an object that it misses is never learned at all.
+_EXTREMES = 150
 _POPULATION = 24
 _DIGITS = 3
 
@@ -48,6 +50,8 @@ class _Objective:
         span = placed.extent[objects] / strides[:, None] / _COMFORTABLE_CELLS
         comfort = np.minimum(span, 1 / span)
         self.credit = ((comfort / comfort.max(axis=0)) ** 3).astype(np.float32)
+        if not isinstance(spec.rule, OverlapRule):  # A YOLO rule gives an object as many positives on any level.
+            self.credit[:] = 1
         self._found = np.empty((3 if isinstance(spec.rule, ShapeRatio) else 2, len(objects)), np.float32)
 
     def __call__(self, layout: AnyLayout) -> float:
@@ -59,7 +63,7 @@ class _Objective:
         if isinstance(self.rule, MaxIoU):
             worth += ((self._found[0] - self.rule.positive) / _SOFTNESS + 0.5).clip(0, 1)
         elif isinstance(self.rule, ShapeRatio):
-            worth += ((self._found[2] - 1 / self.rule.max_ratio) / _SOFTNESS + 0.5).clip(0, 1)
+            worth += _NO_RESCUE_WEIGHT * ((self._found[2] - 1 / self.rule.max_ratio) / _SOFTNESS + 0.5).clip(0, 1)
         return float((worth * self.weights).sum())
 
 
@@ -74,6 +78,10 @@ def search(
     # Rare classes are drawn more often, and what the draw did not even out is left to the weights.
     weights = placed.class_weights(_CLASS_BALANCE)
     chance = np.minimum(weights * SAMPLE, 1) if len(placed) > SAMPLE else np.ones(len(placed))
+    if isinstance(spec.rule, ShapeRatio):  # It misses only the most extreme objects, which a plain sample would lack.
+        for values in (placed.extent, placed.sides[:, 1] / placed.sides[:, 0]):
+            order = np.argsort(values)
+            chance[order[:_EXTREMES]] = chance[order[-_EXTREMES:]] = 1
     objects = np.flatnonzero(rng.random(len(placed)) < chance)
     objective = _Objective(placed, spec, objects, weights[objects] / chance[objects])
 
@@ -137,7 +145,7 @@ def _first_population(
         start = np.minimum(np.quantile(log_sizes, rng.uniform(0.02, 0.4, _POPULATION)), np.log(4 * strides.min()))
         sizes = start[:, None] + np.arange(knobs.sizes) / knobs.sizes * rng.uniform(0.5, 2.2, (_POPULATION, 1))
         # Half start with every object on the finest level. That optimum trains best, and is otherwise easy to miss.
-        span = np.linspace(*np.quantile(log_sizes, [0.03, 0.97]), knobs.sizes)
+        span = np.linspace(np.quantile(log_sizes, 0.03), np.quantile(log_sizes, 0.97), knobs.sizes)
         sizes[::2] = span + rng.normal(0, 0.15, sizes[::2].shape)
     return np.hstack([sizes, ratios])
 
