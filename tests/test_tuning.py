@@ -176,10 +176,19 @@ def test_auto_counts_a_rare_class_as_much_as_a_common_one(labelled, rng):
 
 
 def test_auto_drops_unused_levels_and_raises_the_size_only_if_free_to(labelled, rng):
-    assert choose_anchors(labelled(scattered(rng, rng.uniform(280, 400, (99, 2))))).spec.network_strides() == [32, 64]
+    assert choose_anchors(labelled(scattered(rng, rng.uniform(280, 400, (99, 2))))).spec.network_strides() == [
+        16,
+        32,
+        64,
+    ]
     tiny = labelled(scattered(rng, rng.uniform(9, 11, (99, 2))))
     assert choose_anchors(tiny).spec.input_size == (544, 544)
     assert choose_anchors(tiny, (320, 320)).spec.input_size == (320, 320)
     assert "raise --size" in choose_anchors(tiny, (320, 320)).summary
     lines = labelled(scattered(rng, np.column_stack([np.exp(rng.uniform(3.5, 6.3, 99)), np.full(99, 30)])))
     assert len(choose_anchors(lines).spec.layout.aspect_ratios[0]) == 3
+
+
+def test_auto_leaves_no_object_without_a_positive_when_all_suit_one_level(labelled, rng):
+    data = labelled(scattered(rng, rng.uniform(64, 150, (200, 1)).repeat(2, axis=1)), per_image=1)
+    assert ab.audit(data, choose_anchors(data, (160, 160)).spec, 160).uncovered == 0

@@ -25,6 +25,7 @@ _ANCHOR_CELLS = 4  # An anchor's side, in cells of its level.
 _WANTED_CELLS = 2  # What the small objects should span on the finest level.
 _SMALL = 0.1  # "The small objects" are this quantile, with every class weighing the same.
 _LEAST_USE = 0.02  # A level is kept if this share of objects, weighed likewise, need it.
+_LEAST_LEVELS = 3  # ATSS sets its bar from all levels' candidates; with fewer, it is often above the best of them.
 _WIDE_SPREAD = 5  # One shape serves until the middle 80% of aspect ratios span this factor.
 
 
@@ -55,6 +56,8 @@ def choose_anchors(data: Dataset, size: Size | None = None) -> Choice:
     # Each object needs the level whose anchors are nearest its size, or the next finer one.
     wanted = np.log2(placed.extent / _ANCHOR_CELLS / finest).clip(0, len(strides) - 1)
     first, last = math.floor(_quantile(placed, wanted, _LEAST_USE)), round(_quantile(placed, wanted, 1 - _LEAST_USE))
+    last = min(max(last, first + _LEAST_LEVELS - 1), len(strides) - 1)  # Coarser levels cost almost nothing.
+    first = max(min(first, last - _LEAST_LEVELS + 1), 0)
     spec = _spec(tuple(strides[first : last + 1]), ratios, placed.size)
     return Choice(spec, _summary(spec, usual, placed))
 
