@@ -40,7 +40,7 @@ class Letterbox:
         canvas = checked(width, Count, "width"), checked(height, Count, "height")
         scale = min(canvas[0] / original[0], canvas[1] / original[1])
         resized = max(round(original[0] * scale), 1), max(round(original[1] * scale), 1)
-        if checked(multiple, Count | None, "multiple") and multiple:
+        if multiple := checked(multiple, Count | None, "multiple"):
             canvas = math.ceil(resized[0] / multiple) * multiple, math.ceil(resized[1] / multiple) * multiple
         return cls(original, resized, ((canvas[0] - resized[0]) // 2, (canvas[1] - resized[1]) // 2), canvas)
 

@@ -166,7 +166,7 @@ def _anchors_for(
         choice = choose_anchors(data, None if size is None else input_size(size))
         listener.say(choice.summary)
         return choice.spec
-    spec = anchors if isinstance(anchors, AnchorSpec) else load_anchors(anchors)
+    spec = load_anchors(anchors)
     # Fitted anchors are in pixels of the size that they were fitted at; a preset's usual size is far too slow here.
     usual = (USUAL_SIDE, USUAL_SIDE) if spec.name in preset_names() else spec.input_size
     spec = spec.replace(input_size=input_size(size or usual))

@@ -10,6 +10,7 @@ import numpy as np
 
 from anchorbox.anchors.configs.load import load_anchors
 from anchorbox.anchors.layouts.base import StridedLayout, pair
+from anchorbox.anchors.rules import MaxIoU
 from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.data.dataset import Dataset
 from anchorbox.errors import AnchorboxError
@@ -194,7 +195,7 @@ def fit(
     after = audit(held_out, fitted, size)
 
     gain = before.total.share(before.uncovered - after.uncovered)
-    lenient = not hasattr(stock.rule, "positive") and after.mean_best_iou - before.mean_best_iou >= _IOU_GAIN
+    lenient = not isinstance(stock.rule, MaxIoU) and after.mean_best_iou - before.mean_best_iou >= _IOU_GAIN
     # Whoever asks for another budget needs another head, so the old anchors are no answer.
     changed = gain >= _COVERAGE_GAIN or (lenient and gain >= 0) or len(after.outcome.grid) != len(before.outcome.grid)
     return Fit(fitted if changed else stock, changed, before, after, fitted_on, seed, per_cell)

@@ -144,7 +144,7 @@ def _first_population(
         # The levels multiply these sizes, so they need only span an octave or two at the small end.
         start = np.minimum(np.quantile(log_sizes, rng.uniform(0.02, 0.4, _POPULATION)), np.log(4 * strides.min()))
         sizes = start[:, None] + np.arange(knobs.sizes) / knobs.sizes * rng.uniform(0.5, 2.2, (_POPULATION, 1))
-        # Half start with every object on the finest level. That optimum trains best, and is otherwise easy to miss.
+        # Half start with every object on the finest level. That suits small objects, and is otherwise easy to miss.
         span = np.linspace(np.quantile(log_sizes, 0.03), np.quantile(log_sizes, 0.97), knobs.sizes)
         sizes[::2] = span + rng.normal(0, 0.15, sizes[::2].shape)
     return np.hstack([sizes, ratios])
