@@ -42,6 +42,7 @@ from .errors import AnchorboxError as AnchorboxError
 from .errors import AnchorboxWarning as AnchorboxWarning
 from .inference.detector import Detector as Detector
 from .inference.evaluation import evaluate as evaluate
+from .inference.export import export as export
 from .kernels.codes import BACKGROUND as BACKGROUND
 from .kernels.codes import IGNORED as IGNORED
 from .losses.detection import detection_loss as detection_loss

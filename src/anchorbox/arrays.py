@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from anchorbox.errors import AnchorboxError
+from anchorbox.errors import AnchorboxError, NotFiniteError
 
 type Array = Any  # A NumPy array or a torch tensor; a union of the two would need torch to be read.
 type Floats = NDArray[np.floating[Any]]
@@ -104,12 +104,20 @@ def softplus(logits: Array) -> Array:
     return np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
 
 
+def log_sum_exp(logits: Array) -> Array:
+    """Over the last axis."""
+    if is_tensor(logits):
+        return logits.logsumexp(-1)
+    peak = logits.max(axis=-1)
+    return peak + np.log(np.exp(logits - peak[..., None]).sum(axis=-1))
+
+
 def require_finite(array: Array, name: str) -> None:
     if namespace(array).isfinite(array).all():
         return
     values = to_numpy(array)
     wrong = np.argwhere(~np.isfinite(values))
-    raise AnchorboxError(
+    raise NotFiniteError(
         f"{name}{wrong[0].tolist()} = {values[tuple(wrong[0])]} is not finite ({len(wrong):,} in all). "
         "Drop those rows, or if a network gave them, look for overflow or a diverged training run."
     )

@@ -36,6 +36,12 @@ def write_atomically(path: PathLike, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Those that `write_atomically` left when its process was killed."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 12}.part"):
+        draft.unlink()
+
+
 def require_distinct(inputs: Iterable[PathLike | None], outputs: Iterable[Path | None]) -> None:
     """Refuse an output that would replace an input or another output."""
     taken = {Path(path).resolve() for path in inputs if path}

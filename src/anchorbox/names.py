@@ -13,3 +13,8 @@ type Framework = Literal[
     "tf-object-detection",
     "efficientdet",
 ]
+Family = Literal["retinanet", "yolo", "faster-rcnn"]
+
+DEFAULT_FAMILY: Family = "retinanet"
+DEFAULT_BACKBONE = "resnet18.a1_in1k"
+DEFAULT_LEARNING_RATE = 2e-3

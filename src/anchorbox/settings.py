@@ -15,6 +15,7 @@ type Positive = Annotated[float, msgspec.Meta(gt=0, le=_LARGEST, description="a 
 type NonNegative = Annotated[float, msgspec.Meta(ge=0, le=_LARGEST, description="a number, 0 or more")]
 type Finite = Annotated[float, msgspec.Meta(ge=-_LARGEST, le=_LARGEST, description="a finite number")]
 type Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1, description="a whole number, 1 or more")]
+type Whole = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1, description="a whole number, 0 or more")]
 type Several[T] = Annotated[tuple[T, ...], msgspec.Meta(min_length=1)]
 
 

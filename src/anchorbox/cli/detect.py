@@ -1,10 +1,10 @@
-"""`anchorbox eval` and `anchorbox detect`."""
+"""`anchorbox eval`, `detect` and `export`: what is done with a trained detector."""
 
 import itertools
 from pathlib import Path
 from typing import Any
 
-from anchorbox.cli.options import Data, Device, Images, Json, Run
+from anchorbox.cli.options import Data, Device, Images, Json, Run, Strict
 from anchorbox.errors import AnchorboxError
 
 
@@ -15,6 +15,8 @@ def eval_(
     *,
     split: str | None = None,
     images: Images = None,
+    plot: Path | None = None,
+    strict: Strict = False,
     device: Device = None,
     json: Json = False,
 ) -> None:
@@ -22,12 +24,14 @@ def eval_(
 
     Args:
         split: By default val, or else test, or else every image.
+        plot: Draw each class's precision against recall to this file.
     """
     from anchorbox.cli.output import note, progress, say_json
     from anchorbox.cli.printers import print_metrics
-    from anchorbox.data.dataset import summarize
+    from anchorbox.data.dataset import review
     from anchorbox.data.load import load_dataset, load_held_out
     from anchorbox.data.verify import with_images
+    from anchorbox.files import require_distinct
     from anchorbox.inference.detector import Detector
     from anchorbox.inference.evaluation import evaluate
 
@@ -36,13 +40,20 @@ def eval_(
     else:
         labels = load_dataset(data, split, images=images)
     detector, labels, done = Detector.load(run, device=device), with_images(labels), itertools.count(1)
-    note(*summarize(labels.problems))
+    note(*review(labels.problems, strict=strict))
     with progress("Evaluating") as update:
         metrics = evaluate(detector, labels, lambda: update(next(done) / len(labels)))
     if json:
         say_json(vars(metrics) | {"split": split})
     else:
         print_metrics(metrics, split)
+    if plot:
+        from anchorbox.report.curves import plot_precision_recall
+        from anchorbox.report.style import save_figure
+
+        require_distinct([image.path for image in labels.images], [plot])
+        save_figure(plot_precision_recall(metrics.curves()), plot)
+        note(f"Drew {plot}")
 
 
 def detect(
@@ -52,6 +63,7 @@ def detect(
     *,
     draw: Path | None = None,
     score_threshold: float = 0.25,
+    batch_size: int = 8,
     device: Device = None,
     json: Json = False,
 ) -> int:
@@ -61,24 +73,23 @@ def detect(
         images: Files or folders. An unreadable one is reported, and does not stop the rest.
         draw: Save each photo with its boxes in this folder.
         score_threshold: Show detections with a probability above this.
+        batch_size: Photos that go through the network at a time.
     """
     from anchorbox.cli.output import note, say, say_json, say_table
-    from anchorbox.data.images import read_image
     from anchorbox.inference.detector import Detector
-    from anchorbox.inference.photos import drawing_paths, list_photos
+    from anchorbox.inference.photos import detect_photos, drawing_paths, list_photos
 
     photos = list_photos(images, draw)
     drawings = drawing_paths(photos, draw) if draw else None
     detector = Detector.load(run, device=device)
     results: list[dict[str, Any]] = []
-    for index, path in enumerate(photos):
-        try:
-            photo = read_image(path)
-        except AnchorboxError as error:
-            note(f"Error: {error}")
-            results.append({"image": str(path), "error": str(error)})
+    outcomes = detect_photos(detector, photos, score_threshold, batch_size)
+    for index, (path, outcome) in enumerate(zip(photos, outcomes, strict=True)):
+        if isinstance(outcome, AnchorboxError):
+            note(f"Error: {outcome}")
+            results.append({"image": str(path), "error": str(outcome)})
             continue
-        found = detector(photo, score_threshold)
+        photo, found = outcome
         rows = [
             {
                 "class": detector.class_names[label],
@@ -102,3 +113,15 @@ def detect(
     if json:
         say_json(results)
     return int(any("error" in result for result in results))
+
+
+def export(run: Run, /, *, out: Path) -> None:
+    """Write a trained detector as one ONNX file, which eval and detect run without PyTorch.
+
+    Args:
+        out: The file to write, ending in .onnx.
+    """
+    from anchorbox.cli.output import say
+    from anchorbox.inference.export import export
+
+    say(f"Saved {out} ({export(run, out).stat().st_size / 1e6:.1f} MB).")

@@ -25,6 +25,7 @@ _COMMANDS: list[Callable[..., object]] = [
     train.train,
     detect.eval_,
     detect.detect,
+    detect.export,
 ]
 for place, command in enumerate(_COMMANDS):
     app.command(command, sort_key=place)

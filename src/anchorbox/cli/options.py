@@ -9,9 +9,10 @@ from cyclopts import Parameter
 from anchorbox.errors import AnchorboxError
 from anchorbox.names import Framework
 
-Data = Annotated[Path, Parameter(help="A label file or a labelled folder: Pascal VOC, COCO, YOLO or CSV.")]
+Data = Annotated[Path, Parameter(help="A label file or a labelled folder. Its format is told from the files.")]
 Images = Annotated[Path | None, Parameter(help="Where the images are, if not with the labels.")]
-Run = Annotated[Path, Parameter(help="A training folder or a checkpoint.")]
+Run = Annotated[Path, Parameter(help="A training folder, a checkpoint or an exported model.")]
+Strict = Annotated[bool, Parameter(help="Fail if any label has to be dropped or repaired, and list them all.")]
 Device = Annotated[str | None, Parameter(help="Such as cpu or cuda:1. By default a GPU when there is one.")]
 Json = Annotated[bool, Parameter(help="Print one JSON document, and nothing else, on standard output.")]
 To = Annotated[

@@ -53,10 +53,17 @@ def print_metrics(metrics: Metrics, split: str | None) -> None:
         f"{metrics.images:,} images, {metrics.objects:,} objects",
         f"AP by size: small {figure(metrics.ap_small)}, medium {figure(metrics.ap_medium)}, "
         f"large {figure(metrics.ap_large)}",
+        f"AR by size: small {figure(metrics.ar_small)}, medium {figure(metrics.ar_medium)}, "
+        f"large {figure(metrics.ar_large)}",
+        f"AR with 1, 10 and {metrics.max_detections:,} detections: "
+        f"{metrics.ar_1:.3f}, {metrics.ar_10:.3f}, {metrics.ar:.3f}",
         "",
     )
-    rows = ([name, f"{each.objects:,}", figure(each.ap), figure(each.ap50)] for name, each in metrics.per_class.items())
-    say_table(["Class", "Objects", "AP", "AP50"], rows)
+    rows = (
+        [name, f"{each.objects:,}", *map(figure, (each.ap, each.ap50, each.ap75, each.ar))]
+        for name, each in metrics.per_class.items()
+    )
+    say_table(["Class", "Objects", "AP", "AP50", "AP75", "AR"], rows)
 
 
 def _print_tallies(heading: str, tallies: dict[str, Tally]) -> None:

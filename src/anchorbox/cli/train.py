@@ -1,23 +1,25 @@
 """`anchorbox train` and `anchorbox demo`."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from anchorbox.cli.options import Data, Device, Images, parse_size
-from anchorbox.errors import require_train_extra
+from anchorbox.cli.options import Data, Device, Images, Strict, parse_size
+from anchorbox.errors import TRAIN_MODULES, require_modules
+from anchorbox.names import DEFAULT_BACKBONE, DEFAULT_FAMILY, DEFAULT_LEARNING_RATE, Family
 
 if TYPE_CHECKING:
-    from anchorbox.training.train import Listener
+    from anchorbox.training.session import Listener
 
 
 @contextlib.contextmanager
 def _listening() -> Iterator[Listener]:
     from anchorbox.cli.output import note, progress
-    from anchorbox.training.train import Listener
+    from anchorbox.training.session import Listener
 
     with progress("Training") as update:
         yield Listener(note, lambda step, steps, loss: update(step / steps, f"loss {loss:.3f}"))
@@ -28,18 +30,20 @@ def train(
     /,
     *,
     out: Path,
-    model: Literal["retinanet"] = "retinanet",
+    model: Family = DEFAULT_FAMILY,
     anchors: str = "auto",
     size: str | None = None,
     epochs: int | None = None,
     seed: int = 0,
     images: Images = None,
-    backbone: str = "resnet18.a1_in1k",
+    backbone: str = DEFAULT_BACKBONE,
     pretrained: Annotated[bool, Parameter(negative="--no-pretrained")] = True,
     batch_size: int | None = None,
-    learning_rate: float = 2e-3,
+    learning_rate: float = DEFAULT_LEARNING_RATE,
     device: Device = None,
     overwrite: bool = False,
+    resume: bool = False,
+    strict: Strict = False,
 ) -> None:
     """Train a detector on the train split. The test split is never read.
 
@@ -48,16 +52,17 @@ def train(
         model: The kind of detector.
         anchors: "auto" chooses levels, shapes and size from the labels. Or a preset's name or a file.
         size: Images are scaled to fit this: 640, or 1344x800 with the width first.
-        epochs: By default enough to see about 6,000 images, from 12 to 100.
+        epochs: By default enough to see about 10,000 images, from 12 to 100.
         seed: Sets the starting weights, the order of images and their augmentation.
         backbone: A timm model with feature maps.
         pretrained: Start from the backbone's pretrained weights, which are downloaded once.
-        batch_size: By default 8, or 16 on a GPU for 1,000 images or more.
-        learning_rate: AdamW's peak rate.
+        batch_size: Of all processes together. By default 4; for 1,000 images or more 8, or 16 on a GPU.
+        learning_rate: The peak rate.
         overwrite: Replace an earlier run in --out.
+        resume: Go on from the last checkpoint in --out, with the options that the run was started with.
     """
     box = parse_size(size) if size else None
-    require_train_extra("Training")
+    require_modules("Training", *TRAIN_MODULES)
     from anchorbox.cli.output import say
     from anchorbox.training.train import train
 
@@ -77,10 +82,13 @@ def train(
             learning_rate=learning_rate,
             device=device,
             overwrite=overwrite,
+            resume=resume,
+            strict=strict,
             listener=listener,
         )
     scores = f" Validation AP {run.validation.ap:.3f}, AP50 {run.validation.ap50:.3f}." if run.validation else ""
-    say(f"Trained in {run.seconds / 60:.1f} minutes and saved to {out}.{scores}")
+    if os.environ.get("RANK", "0") == "0":
+        say(f"Trained in {run.seconds / 60:.1f} minutes and saved to {out}.{scores}")
 
 
 def demo(
@@ -93,7 +101,7 @@ def demo(
         out: The folder for the run and its pictures. By default a new one under runs/.
         epochs: By default as many as fit in a few minutes.
     """
-    require_train_extra("The demo")
+    require_modules("The demo", *TRAIN_MODULES)
     from anchorbox.cli.output import say
     from anchorbox.cli.printers import print_metrics
     from anchorbox.training.demo import run_demo

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from anchorbox.cli.options import Data, Images, Json, To, parse_size
+from anchorbox.cli.options import Data, Images, Json, Strict, To, parse_size
 
 if TYPE_CHECKING:
     from anchorbox.data.dataset import Dataset
@@ -27,6 +27,7 @@ def audit(
     split: Split = None,
     images: Images = None,
     report: Report = None,
+    strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Find the objects that the anchors would never teach, and why."""
@@ -36,7 +37,7 @@ def audit(
     from anchorbox.tuning.audit import audit
 
     require_distinct([data, anchors], [report])
-    labels = _load(data, split, images)
+    labels = _load(data, split, images, strict)
     result = audit(labels, anchors, parse_size(size))
     if json:
         say_json(result.to_dict() | {"problems": list(map(str, labels.problems))})
@@ -58,6 +59,7 @@ def fit(
     out: Path | None = None,
     to: To = None,
     report: Report = None,
+    strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Fit anchors to a set's objects, on the real grid.
@@ -77,7 +79,7 @@ def fit(
     if out and out.suffix.lower() != ".json":
         raise AnchorboxError(f"--out {out} must end in .json. For a framework's own config, use --to.")
     require_distinct([data], [out, report])
-    labels, (width, height) = _load(data, split, images), parse_size(size)
+    labels, (width, height) = _load(data, split, images, strict), parse_size(size)
     with progress("Searching") as update:
         result = fit(labels, anchors, (width, height), per_cell=per_cell, seed=seed, on_progress=update)
     if out:
@@ -96,13 +98,13 @@ def fit(
     _write(result, report, labels)
 
 
-def _load(data: Path, split: str | None, images: Path | None) -> Dataset:
+def _load(data: Path, split: str | None, images: Path | None, strict: bool) -> Dataset:
     from anchorbox.cli.output import note
-    from anchorbox.data.dataset import summarize
+    from anchorbox.data.dataset import review
     from anchorbox.data.load import load_dataset
 
     labels = load_dataset(data, split, images=images)
-    note(*summarize(labels.problems))
+    note(*review(labels.problems, strict=strict))
     return labels
 
 

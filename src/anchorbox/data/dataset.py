@@ -11,6 +11,9 @@ import numpy as np
 
 from anchorbox.arrays import Bools, Floats, Ints
 from anchorbox.data.finder import ImageFinder, ImageRef
+from anchorbox.errors import AnchorboxError
+
+_SHOWN = 5
 
 
 class Problem(NamedTuple):
@@ -91,10 +94,15 @@ class Dataset:
         )
 
 
-def summarize(problems: Sequence[Problem], most: int = 5) -> list[str]:
-    """A count, then the first few problems."""
+def review(problems: Sequence[Problem], *, strict: bool) -> list[str]:
+    """Lines to show: a count, then the first few problems. With `strict`, an error that lists them all."""
     if not problems:
         return []
     counts = " and ".join(f"{count:,} {action}" for action, count in Counter(each.action for each in problems).items())
-    rest = [f"  ... and {len(problems) - most:,} more, in Dataset.problems"] if len(problems) > most else []
-    return [f"Label problems: {counts}.", *(f"  {problem}" for problem in problems[:most]), *rest]
+    shown = problems if strict else problems[:_SHOWN]
+    lines = [f"Label problems: {counts}.", *(f"  {problem}" for problem in shown)]
+    if strict:
+        raise AnchorboxError("\n".join([*lines, "Mend these, or leave out --strict."]))
+    return lines + [f"  ... and {len(problems) - len(shown):,} more. --strict lists them all."] * (
+        len(shown) < len(problems)
+    )

@@ -1,7 +1,9 @@
 """Opening images. EXIF orientation is applied here and nowhere else, so every command sees the same pixels."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import ExifTags, Image, ImageOps
@@ -33,3 +35,17 @@ def read_image(path: Path) -> Image.Image:
     """In RGB, as it is shown."""
     with _opened(path) as image:
         return as_rgb_image(ImageOps.exif_transpose(image))
+
+
+def read_images(paths: Iterable[Path]) -> Iterator[Image.Image | AnchorboxError]:
+    """Each image in turn, or why it cannot be read. A few are decoded ahead, on other threads."""
+
+    def attempt(path: Path) -> Image.Image | AnchorboxError:
+        try:
+            return read_image(path)
+        except AnchorboxError as error:
+            return error
+
+    threads = min(os.process_cpu_count() or 1, 8)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(attempt, paths, buffersize=2 * threads)

@@ -1,19 +1,20 @@
 """COCO metrics of a detector on a labelled set."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from PIL.Image import Image
 
 from anchorbox.boxes.formats import convert
 from anchorbox.data.dataset import Dataset
+from anchorbox.data.images import read_images
 from anchorbox.data.verify import with_images
-from anchorbox.errors import AnchorboxError, require_train_extra
+from anchorbox.errors import AnchorboxError, require_modules
 from anchorbox.inference.detector import Detector
 from anchorbox.postprocessing.detections import Detections
 
 _COCO_LIMIT = 100
-_SIZES = ("small", "medium", "large")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class ClassMetrics:
     objects: int
     ap: float | None
     ap50: float | None
+    ap75: float | None
+    ar: float | None
+    precision: list[float] = field(repr=False)  # At IoU 0.5, for recalls of 0, 0.01 ... 1. Empty with no objects.
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,18 @@ class Metrics:
     ap_medium: float | None
     ap_large: float | None
     ar: float
+    ar_1: float
+    ar_10: float
+    ar_small: float | None
+    ar_medium: float | None
+    ar_large: float | None
     images: int
     objects: int
     max_detections: int
     per_class: dict[str, ClassMetrics]
+
+    def curves(self) -> dict[str, list[float]]:
+        return {name: each.precision for name, each in self.per_class.items() if each.precision}
 
 
 def evaluate(detector: Detector, data: Dataset, on_image: Callable[[], object] = lambda: None) -> Metrics:
@@ -56,18 +68,30 @@ def evaluate(detector: Detector, data: Dataset, on_image: Callable[[], object] =
         raise AnchorboxError(
             f"The detector knows {', '.join(detector.class_names)}, but {data.source} has {', '.join(sorted(present))}."
         )
-    defaults, found = detector.spec.postprocessing, []
+    return score(data, detect_all(detector, data, range(len(data)), on_image), detector.class_names)
+
+
+def detect_all(
+    detector: Detector, data: Dataset, images: range, on_image: Callable[[], object] = lambda: None
+) -> list[Detections]:
+    """Down to the spec's own low threshold, and with room for the set's busiest image."""
+
+    def photos() -> Iterator[Image]:
+        for photo in read_images([data.images[image].path or data.source for image in images]):
+            if isinstance(photo, AnchorboxError):
+                raise photo
+            yield photo
+            on_image()
+
+    defaults = detector.spec.postprocessing
     room = max(defaults.max_detections or 0, 3 * int(np.diff(data.starts).max()))
-    top_k = max(defaults.top_k or 0, 3 * room)
-    for image in data.images:
-        found.append(detector(image.path, defaults.score_threshold, max_detections=room, top_k=top_k))
-        on_image()
-    return score(data, found, detector.class_names)
+    top_k = max(defaults.top_k or 0, 10 * room)
+    return detector.batch(photos(), defaults.score_threshold, max_detections=room, top_k=top_k)
 
 
 def score(data: Dataset, found: Sequence[Detections], class_names: Sequence[str]) -> Metrics:
     """Score each image's detections, whose labels index `class_names`."""
-    require_train_extra("Evaluation")
+    require_modules("Evaluation", "hotcoco")
     import hotcoco
 
     names = list(dict.fromkeys([*data.class_names, *class_names]))
@@ -97,23 +121,33 @@ def score(data: Dataset, found: Sequence[Detections], class_names: Sequence[str]
     tables = evaluation.eval or {}
     precision = np.asarray(tables["precision"])[..., -1]  # IoU threshold, recall, class, size.
     counts = np.bincount(data.labels[objects], minlength=len(names)).tolist()
-    by_size = [_mean(precision[..., place]) for place in range(1, 1 + len(_SIZES))]
+    recall = np.asarray(tables["recall"])  # IoU threshold, class, size, detections.
     return Metrics(
-        _mean(precision[..., 0]) or 0.0,
-        _mean(precision[0, ..., 0]) or 0.0,
-        _mean(precision[5, ..., 0]) or 0.0,
-        by_size[0],
-        by_size[1],
-        by_size[2],
-        ar=_mean(np.asarray(tables["recall"])[:, :, 0, -1]) or 0.0,
+        ap=_mean(precision[..., 0]) or 0.0,
+        ap50=_mean(precision[0, ..., 0]) or 0.0,
+        ap75=_mean(precision[5, ..., 0]) or 0.0,
+        ap_small=_mean(precision[..., 1]),
+        ap_medium=_mean(precision[..., 2]),
+        ap_large=_mean(precision[..., 3]),
+        ar=_mean(recall[..., 0, 2]) or 0.0,
+        ar_1=_mean(recall[..., 0, 0]) or 0.0,
+        ar_10=_mean(recall[..., 0, 1]) or 0.0,
+        ar_small=_mean(recall[..., 1, 2]),
+        ar_medium=_mean(recall[..., 2, 2]),
+        ar_large=_mean(recall[..., 3, 2]),
         images=len(data),
         objects=sum(counts),
         max_detections=limit,
         per_class={
-            name: ClassMetrics(counts[index], _mean(precision[:, :, index, 0]), _mean(precision[0, :, index, 0]))
+            name: _of_class(counts[index], precision[:, :, index, 0], recall[:, index, 0, 2])
             for index, name in enumerate(names)
         },
     )
+
+
+def _of_class(objects: int, precision: np.ndarray, recall: np.ndarray) -> ClassMetrics:
+    curve = precision[0].tolist() if objects else []
+    return ClassMetrics(objects, _mean(precision), _mean(precision[0]), _mean(precision[5]), _mean(recall), curve)
 
 
 def _mean(table: np.ndarray) -> float | None:

@@ -1,10 +1,17 @@
-"""Which photos a command line means, and where their drawings go."""
+"""The photos of a command line: which it means, what is in them, and where their drawings go."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from PIL.Image import Image
+
+from anchorbox.data.images import read_images
 from anchorbox.data.listing import IMAGE_SUFFIXES, walk
 from anchorbox.errors import AnchorboxError
+from anchorbox.inference.detector import Detector
+from anchorbox.postprocessing.detections import Detections
+from anchorbox.settings import Count, checked
 
 
 def list_photos(paths: Iterable[Path], skip: Path | None = None) -> list[Path]:
@@ -25,6 +32,16 @@ def list_photos(paths: Iterable[Path], skip: Path | None = None) -> list[Path]:
             raise AnchorboxError(f"{path} holds no images.")
         photos += inside
     return list(dict.fromkeys(photos))
+
+
+def detect_photos(
+    detector: Detector, photos: Sequence[Path], score_threshold: float, batch_size: int
+) -> Iterator[tuple[Image, Detections] | AnchorboxError]:
+    """Each photo with what is in it, or why it cannot be read."""
+    for some in itertools.batched(read_images(photos), checked(batch_size, Count, "--batch-size"), strict=False):
+        readable = [photo for photo in some if isinstance(photo, Image)]
+        found = iter(detector.batch(readable, score_threshold, batch_size=batch_size))
+        yield from ((photo, next(found)) if isinstance(photo, Image) else photo for photo in some)
 
 
 def drawing_paths(photos: Sequence[Path], folder: Path) -> list[Path]:

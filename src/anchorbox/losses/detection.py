@@ -9,7 +9,18 @@ from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.heads import BalancedSampling, HardNegatives, Head, Loss
 from anchorbox.anchors.mismatch import count_mismatch
 from anchorbox.anchors.rules import AnyRule
-from anchorbox.arrays import Array, Ints, detached, host_labels, leader, like, namespace, require_finite, widened
+from anchorbox.arrays import (
+    Array,
+    Ints,
+    detached,
+    host_labels,
+    leader,
+    like,
+    log_sum_exp,
+    namespace,
+    require_finite,
+    widened,
+)
 from anchorbox.assignment.assign import assign, resolve_rule
 from anchorbox.assignment.inputs import is_batch, per_image_boxes, require_one_each
 from anchorbox.assignment.result import Assignment
@@ -20,6 +31,7 @@ from anchorbox.coding.formulas import decode_boxes, encode_boxes, priors_of
 from anchorbox.errors import AnchorboxError
 from anchorbox.kernels.codes import IGNORED
 from anchorbox.losses import formulas
+from anchorbox.losses.ranks import mean_over_ranks
 from anchorbox.losses.terms import require_classes
 
 
@@ -47,6 +59,7 @@ def detection_loss(
     ignore: Any = None,
     image_sizes: Any = None,
     seed: Any = None,
+    across_ranks: bool = False,
     **settings: Any,
 ) -> dict[str, Array]:
     """The training loss of a dense head. With `torchvision-retinanet` it equals torchvision's RetinaNet.
@@ -60,6 +73,8 @@ def detection_loss(
         objectness: (B, A) logits. It then tells objects from background, and only positives learn a class.
         assignment: A ready one. Otherwise `rule`, `ignore` and `image_sizes` go to `assign`.
         seed: For balanced sampling; see `sample_balanced`.
+        across_ranks: Under DistributedDataParallel, normalise by the counts of all ranks, so that the averaged
+            gradient is that of one large batch. Every rank must then make this call.
         **settings: Any field of the spec's `Loss` or rule, such as `box_loss="giou"` or `positive=0.6`.
 
     Returns:
@@ -99,7 +114,7 @@ def detection_loss(
 
     pairs, rows = assignment.host_pairs, paired_rows(assignment, counts, len(grid))
     counted = assignment.host_index != IGNORED
-    weights = _image_weights(loss, pairs.image, counted)
+    weights = _image_weights(loss, pairs.image, counted, across_ranks)
     background_total = ((as_background * like(counted, offsets)).sum(axis=1) * like(weights, offsets)).sum()
 
     image, anchor, weight = (like(each, offsets) for each in (pairs.image, pairs.anchor, weights[pairs.image]))
@@ -164,12 +179,15 @@ def _columns(labels: Any, counts: list[int], class_logits: Array, head: Head) ->
     )
 
 
-def _image_weights(loss: Loss, image_of_pair: Ints, counted: Array) -> Array:
+def _image_weights(loss: Loss, image_of_pair: Ints, counted: Array, across_ranks: bool) -> Array:
     images = len(counted)
-    if loss.normalize == "image":
-        divisors = np.bincount(image_of_pair, minlength=images).clip(1) * images
-    else:
-        divisors = np.full(images, max(len(image_of_pair) if loss.normalize == "batch" else counted.sum(), 1))
+    total = np.array(
+        images if loss.normalize == "image" else len(image_of_pair) if loss.normalize == "batch" else counted.sum()
+    )
+    total = mean_over_ranks(total, least=1) if across_ranks else total.clip(1)
+    divisors = total * (
+        np.bincount(image_of_pair, minlength=images).clip(1) if loss.normalize == "image" else np.ones(images)
+    )
     return (1 / divisors).astype(np.float32)
 
 
@@ -221,7 +239,7 @@ def _background_column(head: Head) -> int:
 def _class_loss_as_background(logits: Array, head: Head, loss: Loss) -> Array:
     """(B, A): each anchor's class loss, were it background. A sigmoid head's background column is not trained."""
     if _is_softmax(logits, head, loss):
-        return formulas.log_sum_exp(logits) - logits[..., _background_column(head)]
+        return log_sum_exp(logits) - logits[..., _background_column(head)]
     if head.background is not None:
         logits = logits[..., slice(*head.class_columns(logits.shape[2]))]
     share = 1 - loss.focal_alpha if loss.class_loss == "focal" and loss.focal_alpha is not None else 1
@@ -243,6 +261,6 @@ def _class_losses_of(positives: _Positives, logits: Array, head: Head, loss: Los
     xp, rows = namespace(logits), logits[positives.image, positives.anchor]
     one_hot = (xp.arange(rows.shape[1], device=rows.device) == positives.label[:, None]) * xp.ones_like(rows)
     if _is_softmax(logits, head, loss):
-        return formulas.log_sum_exp(rows) - (rows * one_hot).sum(axis=-1)
+        return log_sum_exp(rows) - (rows * one_hot).sum(axis=-1)
     targets = one_hot * positives.quality[:, None] if loss.class_loss == "quality-focal" else one_hot
     return _sigmoid_losses(rows, targets, loss).sum(axis=-1)

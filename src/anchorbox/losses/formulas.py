@@ -1,6 +1,6 @@
 """The maths of each loss, element by element. Nothing here checks its input."""
 
-from anchorbox.arrays import Array, is_tensor, namespace, sigmoid, softplus
+from anchorbox.arrays import Array, namespace, sigmoid, softplus
 
 
 def binary_cross_entropy(logits: Array, targets: Array) -> Array:
@@ -26,14 +26,6 @@ def quality_focal(logits: Array, targets: Array, gamma: float) -> Array:
 def against_zero(logits: Array, gamma: float) -> Array:
     """What all three sigmoid losses come to for a target of 0, before any weight. It needs no target array."""
     return softplus(logits) * _power(sigmoid(logits), gamma) if gamma else softplus(logits)
-
-
-def log_sum_exp(logits: Array) -> Array:
-    """Over the last axis."""
-    if is_tensor(logits):
-        return logits.logsumexp(-1)
-    xp, peak = namespace(logits), logits.max(axis=-1)
-    return peak + xp.log(xp.exp(logits - peak[..., None]).sum(axis=-1))
 
 
 def smooth_l1(offsets: Array, targets: Array, beta: float) -> Array:

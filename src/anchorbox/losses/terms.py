@@ -2,12 +2,22 @@
 
 from typing import Literal
 
-from anchorbox.arrays import Array, host_labels, is_tensor, leader, like, namespace, require_finite, widened
+from anchorbox.arrays import (
+    Array,
+    host_labels,
+    is_tensor,
+    leader,
+    like,
+    log_sum_exp,
+    namespace,
+    require_finite,
+    widened,
+)
 from anchorbox.boxes.checks import host_boxes
 from anchorbox.boxes.formats import as_boxes
 from anchorbox.boxes.overlap import OverlapKind, paired_overlap
 from anchorbox.errors import AnchorboxError
-from anchorbox.losses.formulas import binary_cross_entropy, focal, log_sum_exp, quality_focal, smooth_l1
+from anchorbox.losses.formulas import binary_cross_entropy, focal, quality_focal, smooth_l1
 from anchorbox.settings import Fraction, NonNegative, checked
 
 type Reduction = Literal["none", "sum", "mean"]

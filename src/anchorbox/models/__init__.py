@@ -1,1 +1,1 @@
-"""Detector networks and their checkpoints. Needs torch."""
+"""Detector networks and their checkpoints. All but `blueprint` need torch."""

@@ -1,15 +1,16 @@
 """A timm backbone, with the input normalisation that it was trained with."""
 
-from collections.abc import Sequence
+import math
 from typing import Any, Self
 
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from anchorbox.errors import AnchorboxError
-
-DEFAULT_BACKBONE = "resnet18.a1_in1k"
+from anchorbox.models.blueprint import Blueprint
+from anchorbox.names import DEFAULT_BACKBONE
 
 
 class WeightsUnavailableError(AnchorboxError):
@@ -17,50 +18,39 @@ class WeightsUnavailableError(AnchorboxError):
 
 
 class Backbone(nn.Module):
-    """From (B, 3, H, W) pixels in 0..255 to feature maps, fine to coarse, starting at `finest_stride`."""
+    """From (B, 3, H, W) pixels in 0..255 to feature maps, fine to coarse, at `strides` that are powers of 2."""
 
     body: Any
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, *, finest_stride: int, pretrained: bool) -> None:
+    def __init__(self, blueprint: Blueprint, *, pretrained: bool) -> None:
         super().__init__()
+        name, finest = blueprint.backbone, min(blueprint.spec.network_strides())
         # timm also takes hub addresses and folders, which a checkpoint must not be able to send it to.
         if ":" in name or not timm.is_model(name):
             raise AnchorboxError(f"timm has no model {name!r}. Try {DEFAULT_BACKBONE}, or see timm.list_models().")
-        try:
-            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
-        except Exception as error:  # The hub's client raises many unrelated types.
-            if not pretrained:
-                raise AnchorboxError(f"{name} cannot serve as a backbone: {error}") from error
-            raise WeightsUnavailableError(
-                f"The weights of {name} could not be loaded: {error} To train without them, pass --no-pretrained."
-            ) from error
+        self.body, self._fixed_size = _create(blueprint, pretrained)
 
-        available: Sequence[int] = self.body.feature_info.reduction()
-        last_at = {
-            stride: index for index, stride in enumerate(available) if stride >= min(finest_stride, available[-1])
-        }
+        real = self.body.feature_info.reduction()
+        available = list(map(_power_of_2, real))
+        last_at = {stride: index for index, stride in enumerate(available) if stride >= min(finest, available[-1])}
         self.strides, self._taps = list(last_at), list(last_at.values())
         self.channels = [self.body.feature_info.channels()[index] for index in self._taps]
-        if self.strides[0] > finest_stride:
-            raise AnchorboxError(
-                f"The anchors start at stride {finest_stride}, but {name} has strides {', '.join(map(str, available))}."
-            )
         self._channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         for key, default in (("mean", 0.5), ("std", 0.25)):
             values = torch.tensor(self.body.pretrained_cfg.get(key, (default,) * 3))
             self.register_buffer(key, 255 * values.view(1, -1, 1, 1))
-        self._frozen = self._early_layers() if pretrained else []
-        for layer in self._frozen:
-            layer.requires_grad_(False)
+        self._frozen: list[nn.Module] = []
 
-    def _early_layers(self) -> list[nn.Module]:
+    def freeze_early_layers(self) -> None:
         """Those up to stride 4. Pretrained, they suit any picture, and their large maps are the dearest to train."""
         early = [stage["module"] for stage in self.body.feature_info.get_dicts() if stage["reduction"] <= 4]
         names, layers = zip(*self.body.named_children(), strict=True)
         last = early[-1].replace(".", "_") if early else None
-        return list(layers[: names.index(last) + 1]) if last in names else []
+        self._frozen = list(layers[: names.index(last) + 1]) if last in names else []
+        for layer in self._frozen:
+            layer.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -69,5 +59,47 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        maps = self.body((pixels - self.mean) / self.std)
+        pixels, (height, width) = (pixels - self.mean) / self.std, pixels.shape[-2:]
+        if self._fixed_size is None:
+            return self._tapped(pixels)
+        # Such a network sees its one size, padded right and below. Resizing that first turns 14 px patches into 16.
+        canvas, seen = self._fixed_size
+        pixels = functional.pad(pixels, (0, canvas[1] - width, 0, canvas[0] - height))
+        maps = self._tapped(pixels if seen == canvas else functional.interpolate(pixels, seen, mode="bilinear"))
+        return [
+            features[..., : (height + stride - 1) // stride, : (width + stride - 1) // stride]
+            for features, stride in zip(maps, self.strides, strict=True)
+        ]
+
+    def _tapped(self, pixels: Tensor) -> list[Tensor]:
+        maps = self.body(pixels)
         return [maps[index].permute(0, 3, 1, 2) if self._channels_last else maps[index] for index in self._taps]
+
+
+def _power_of_2(stride: int) -> int:
+    return 2 ** round(math.log2(stride))
+
+
+def _create(blueprint: Blueprint, pretrained: bool) -> tuple[Any, tuple[tuple[int, ...], tuple[int, ...]] | None]:
+    """The network and, if it takes only one size, the (height, width) to pad to and the one to resize that to."""
+    name, options, fixed_size = blueprint.backbone, dict[str, Any](features_only=True), None
+    try:
+        sketch: Any = timm.create_model(name, **options)
+        strides = sketch.feature_info.reduction()
+        if (deepest := blueprint.deepest_stride) and strides[0] <= deepest < strides[-1]:
+            stages = zip(sketch.feature_info.out_indices, strides, strict=True)
+            options["out_indices"] = tuple(index for index, stride in stages if stride <= deepest)
+        if sketch.pretrained_cfg.get("fixed_input_size"):
+            step = _power_of_2(strides[-1])
+            cells = [math.ceil(side / step) for side in blueprint.largest_canvas[::-1]]
+            fixed_size = tuple(count * step for count in cells), tuple(count * strides[-1] for count in cells)
+            options["img_size"] = fixed_size[1]
+        body = sketch if len(options) == 1 else timm.create_model(name, **options)
+    except Exception as error:  # Each architecture refuses in its own way.
+        raise AnchorboxError(f"{name} cannot serve as a backbone: {error}") from error
+    try:
+        return timm.create_model(name, pretrained=True, **options) if pretrained else body, fixed_size
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise WeightsUnavailableError(
+            f"The weights of {name} could not be loaded: {error} To train without them, pass --no-pretrained."
+        ) from error

@@ -1,53 +1,45 @@
 """A checkpoint: one safetensors file with the weights and all else needed to run them. Nothing is ever unpickled."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
-import msgspec
 import safetensors
 import safetensors.torch
+from torch import Tensor
 
-from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import write_atomically
-from anchorbox.models.retinanet import RetinaNet
-from anchorbox.settings import Count, Settings, Several
+from anchorbox.models.blueprint import Blueprint
+from anchorbox.models.families import build
+from anchorbox.models.network import Network
 
-VERSION = "1"
-
-
-class Blueprint(Settings, frozen=True, kw_only=True):
-    """What a network is built from. Images are scaled to fit the spec's `input_size`."""
-
-    model: Literal["retinanet"]
-    spec: AnchorSpec
-    class_names: Several[str]
-    backbone: str
-    width: Count = 64
-
-    def build(self, *, pretrained: bool = False) -> RetinaNet:
-        return RetinaNet(self.spec, len(self.class_names), self.backbone, self.width, pretrained=pretrained)
+_TRAINING = "training"
 
 
-def save_checkpoint(path: Path, blueprint: Blueprint, network: RetinaNet) -> None:
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
-    metadata = {"anchorbox_version": VERSION, "anchorbox": msgspec.json.encode(blueprint).decode()}
-    write_atomically(path, safetensors.torch.save(weights, metadata))
+class TrainingState(NamedTuple):
+    """What a run needs, beside the weights, to go on."""
+
+    record: str
+    tensors: Mapping[str, Tensor]
 
 
-def load_checkpoint(path: Path) -> tuple[Blueprint, RetinaNet]:
+def save_checkpoint(path: Path, network: Network, state: TrainingState | None = None) -> None:
+    tensors, metadata = dict(network.state_dict()), network.blueprint.to_metadata()
+    if state:
+        tensors |= {f"{_TRAINING}/{name}": tensor for name, tensor in state.tensors.items()}
+        metadata[_TRAINING] = state.record
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(stored, metadata))
+
+
+def load_checkpoint(path: Path) -> tuple[Network, TrainingState | None]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        if "anchorbox" not in metadata:
-            raise AnchorboxError(f"{path} holds weights, but no anchors or class names: anchorbox did not write it.")
-        if (version := metadata.get("anchorbox_version")) != VERSION:
-            raise AnchorboxError(
-                f"{path} has format version {version}; this release reads {VERSION}. Upgrade anchorbox."
-            )
-        blueprint = msgspec.json.decode(metadata["anchorbox"], type=Blueprint)
-        network = blueprint.build()
-        network.load_state_dict(safetensors.torch.load_file(path))
-    except (safetensors.SafetensorError, msgspec.MsgspecError, RuntimeError) as error:
+        network, tensors = build(Blueprint.from_metadata(metadata, path)), safetensors.torch.load_file(path)
+        extra = {name.partition("/")[2]: tensors.pop(name) for name in list(tensors) if "/" in name}
+        network.load_state_dict(tensors)
+    except (safetensors.SafetensorError, RuntimeError) as error:
         raise AnchorboxError(f"{path} is not a whole anchorbox checkpoint (.safetensors): {error}") from error
-    return blueprint, network
+    return network, TrainingState(metadata[_TRAINING], extra) if _TRAINING in metadata else None

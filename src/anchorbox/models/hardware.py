@@ -1,8 +1,5 @@
 """Where a network runs, and in what precision."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -33,9 +30,3 @@ def training_autocast(device: torch.device) -> torch.autocast:
 def on_device(pixels: NDArray[np.uint8], device: torch.device) -> torch.Tensor:
     """(B, H, W, 3) bytes as the (B, 3, H, W) floats that networks take, channels last in memory."""
     return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float()
-
-
-def as_function(network: torch.nn.Module, device: torch.device) -> Callable[[NDArray[np.uint8]], Any]:
-    """The network in evaluation mode and float32, as a function of pixels."""
-    network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    return torch.inference_mode()(lambda pixels: network(on_device(pixels, device)))

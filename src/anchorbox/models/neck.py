@@ -12,7 +12,7 @@ def conv_block(inputs: int, outputs: int, kernel: int, stride: int = 1, *, activ
 
 
 class FeaturePyramid(nn.Module):
-    """Gives a map of `width` channels at each of `strides`, adding levels beyond the backbone's where needed.
+    """Gives a map of `width` channels at each of `strides`, adding levels that the backbone lacks.
 
     Every backbone map feeds the top-down path, so a pyramid of fine levels alone still sees the deep features.
     """
@@ -34,4 +34,7 @@ class FeaturePyramid(nn.Module):
         by_stride = dict(zip(self.in_strides, merged, strict=True))
         for block in self.coarser:
             by_stride[2 * max(by_stride)] = block(by_stride[max(by_stride)])
+        for stride in sorted(set(self.strides) - by_stride.keys(), reverse=True):  # A plain ViT has only stride 16.
+            coarser = min(each for each in by_stride if each > stride)
+            by_stride[stride] = functional.interpolate(by_stride[coarser], None, coarser // stride, "bilinear")
         return [smooth(by_stride[stride]) for smooth, stride in zip(self.smooth, self.strides, strict=True)]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.heads import Postprocessing
 from anchorbox.arrays import Floats, Ints
-from anchorbox.errors import AnchorboxError
+from anchorbox.errors import AnchorboxError, NotFiniteError
 from anchorbox.kernels.cpu import select as kernels
 from anchorbox.postprocessing.outputs import Output
 
@@ -72,8 +72,8 @@ def best_candidates(
     return kernels.unpack(keys, stop - first)
 
 
-def not_finite(what: str, image: int, anchor: int) -> AnchorboxError:
-    return AnchorboxError(
+def not_finite(what: str, image: int, anchor: int) -> NotFiniteError:
+    return NotFiniteError(
         f"{what} of anchor {anchor} in image {image} is NaN or infinite. The network overflowed or diverged: "
         "check its input's scale, or run it in float32."
     )

@@ -94,10 +94,16 @@ def postprocess(
         with np.errstate(invalid="ignore", over="ignore"):
             xyxy = corners(raw[:, :2], raw[:, 2:]) if decoded else decode_boxes(priors, raw, activated=activated)
         marks = decode_points(priors, points.rows(grid, image, anchors)) if points else None
-        found = _tidy(Detections(xyxy, confidence, labels, anchors, marks), image, size, chosen)
-        found = _suppress(grid, found, chosen)
+        found = finish(grid, Detections(xyxy, confidence, labels, anchors, marks), image, size, chosen)
         results.append(found if template is None else found.like(template))
     return results
+
+
+def finish(
+    grid: AnchorGrid, found: Detections, image: int, size: tuple[float, float], settings: Postprocessing
+) -> Detections:
+    """From one image's decoded candidates, best first, to its detections."""
+    return _suppress(grid, _tidy(found, image, size, settings), settings)
 
 
 def _with_changes(settings: Postprocessing, changes: dict[str, Any]) -> Postprocessing:

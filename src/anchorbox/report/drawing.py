@@ -5,11 +5,11 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from anchorbox.files import write_atomically
 from anchorbox.postprocessing.detections import Detections
+from anchorbox.report.fonts import font_for
 from anchorbox.report.style import colour
 
 
@@ -21,8 +21,8 @@ def draw_detections(image: Image.Image, found: Detections, class_names: Sequence
     for box, _, label in rows:
         pen.rectangle(box, outline=colour(label), width=line)
     for (x, y, _, _), score, label in rows:
-        name = " ".join(class_names[label].split())
-        text, font = f"{name} {score:.2f}", _font(name, max(6 * line, 9))
+        file, name = font_for(" ".join(class_names[label].split()))
+        text, font = f"{name} {score:.2f}", _sized(file, max(6 * line, 9))
         width, height = font.getlength(text) + 2 * line, sum(font.getmetrics())
         x, y = max(min(x, picture.width - width), 0), max(y - height, 0)
         pen.rectangle((x, y, x + width, y + height), fill=colour(label))
@@ -36,14 +36,6 @@ def save_image(image: Image.Image, path: Path) -> None:
     write_atomically(path, content.getvalue())
 
 
-@functools.lru_cache(maxsize=1024)
-def _font(text: str, size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans, which comes with Matplotlib, or else an installed font that has every character."""
-    usual = font_manager.findfont("DejaVu Sans")
-    others = sorted(entry.fname for entry in font_manager.fontManager.ttflist if "LastResort" not in entry.fname)
-    complete = (
-        file
-        for file in (usual, *others)
-        if all(font_manager.get_font(file).get_char_index(ord(c)) for c in text + "0.")
-    )
-    return ImageFont.truetype(str(next(complete, usual)), size)
+@functools.lru_cache(maxsize=64)
+def _sized(file: Path, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)

@@ -1,5 +1,6 @@
-"""Shuffled, augmented batches. Each depends only on the seed and its step, so threads cannot change a run."""
+"""Shuffled, augmented batches. Each depends only on the seed and its step, not on threads, ranks or a restart."""
 
+import functools
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from anchorbox.anchors.spec import PAD_MULTIPLE
+from anchorbox.arrays import Ints
 from anchorbox.boxes.letterbox import Letterbox
 from anchorbox.data.dataset import Dataset
 from anchorbox.data.images import read_image
@@ -17,10 +19,12 @@ _CACHE_BYTES = 2 << 30
 
 
 class Batches:
-    """`data` must have been through `with_images`."""
+    """`data` must have been through `with_images`. `share` is the part of each batch that this process takes."""
 
-    def __init__(self, data: Dataset, input_size: tuple[int, int], batch_size: int, seed: int) -> None:
-        self.data, self.batch_size, self.seed = data, batch_size, seed
+    def __init__(
+        self, data: Dataset, input_size: tuple[int, int], batch_size: int, seed: int, share: slice = slice(None)
+    ) -> None:
+        self.data, self.batch_size, self.seed, self._share = data, batch_size, seed, share
         width, height = input_size
         self._fits = [
             Letterbox.fit(image_width=w, image_height=h, width=width, height=height, multiple=PAD_MULTIPLE)
@@ -30,24 +34,23 @@ class Batches:
         self._cached_images = int(_CACHE_BYTES / (4 * width * height * MAX_ZOOM**2))
 
     def __len__(self) -> int:
+        """In one epoch."""
         return math.ceil(len(self.data) / self.batch_size)
 
-    def epoch(self, number: int, threads: int) -> Iterator[list[Sample]]:
-        """The last batch is filled from the start, since BatchNorm needs whole ones."""
-        order = np.random.default_rng([self.seed, number]).permutation(len(self.data))
-        groups = np.resize(order, (len(self), self.batch_size)).tolist()
+    def stream(self, steps: range, threads: int) -> Iterator[list[Sample]]:
         if not threads:
-            yield from (self._batch(number, step, images) for step, images in enumerate(groups))
+            yield from map(self._batch, steps)
             return
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(self._batch, [number] * len(groups), range(len(groups)), groups, buffersize=2 * threads)
+            yield from pool.map(self._batch, steps, buffersize=2 * threads)
 
-    def _batch(self, epoch: int, step: int, images: list[int]) -> list[Sample]:
-        rng, data, samples = np.random.default_rng([self.seed, epoch, step, 1]), self.data, []
+    def _batch(self, step: int) -> list[Sample]:
+        data, (epoch, within), samples = self.data, divmod(step, len(self)), []
+        images = _shuffled(len(data), len(self), self.batch_size, self.seed, epoch)[within].tolist()
         width, height = np.max([self._fits[image].canvas for image in images], axis=0).tolist()
-        for image in images:
-            rows, size = data.rows(image), self._fits[image].resized
-            shares = data.xyxy[rows] / np.tile(data.sizes[image], 2)
+        for place, image in list(enumerate(images))[self._share]:
+            rng, rows = np.random.default_rng([self.seed, step, place, 1]), data.rows(image)
+            shares, size = data.xyxy[rows] / np.tile(data.sizes[image], 2), self._fits[image].resized
             samples.append(
                 augment(self._image(image), shares, data.labels[rows], data.crowd[rows], size, (width, height), rng)
             )
@@ -63,3 +66,9 @@ class Batches:
             if index < self._cached_images:
                 self._cache[index] = image
         return image
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffled(images: int, batches: int, batch_size: int, seed: int, epoch: int) -> Ints:
+    """One row a batch. The last is filled from the start, since BatchNorm needs whole ones."""
+    return np.resize(np.random.default_rng([seed, epoch]).permutation(images), (batches, batch_size))

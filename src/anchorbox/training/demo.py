@@ -16,7 +16,8 @@ from anchorbox.models.backbone import WeightsUnavailableError
 from anchorbox.report.anchor_plot import plot_anchors
 from anchorbox.report.drawing import draw_detections, save_image
 from anchorbox.report.style import save_figure
-from anchorbox.training.train import Listener, train
+from anchorbox.training.session import Listener
+from anchorbox.training.train import train
 
 _SHAPES_EPOCHS = 10
 _IMAGES_TO_SEE = 2000  # Of the user's own set: about two minutes on two cores.

@@ -1,76 +1,94 @@
-"""The optimisation itself: one epoch at a time."""
+"""The optimisation itself: one step at a time."""
 
-import math
-import os
 from collections import Counter
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from anchorbox.assignment.assign import assign
-from anchorbox.errors import AnchorboxError
-from anchorbox.losses.detection import detection_loss
+from anchorbox.assignment.result import Assignment
+from anchorbox.losses.ranks import mean_over_ranks
 from anchorbox.models.hardware import on_device, training_autocast
-from anchorbox.models.retinanet import RetinaNet
-from anchorbox.training.batches import Batches
+from anchorbox.models.network import Network, Outputs, Targets
+from anchorbox.training.augment import Sample
+from anchorbox.training.optimizer import Optimizer
+from anchorbox.training.ranks import Ranks
+from anchorbox.training.record import Plan
 
-_WARM_UP = 0.1
-_WEIGHT_DECAY = 0.05
 _MAX_GRADIENT_NORM = 10.0
 
 
+class DivergedError(Exception):
+    """Its text says what is no longer finite."""
+
+
+class Step(NamedTuple):
+    losses: dict[str, float]
+    unlearned: Counter[int]  # By label: this rank's objects that got no positive anchor.
+
+
+class _Objective(nn.Module):
+    """From pixels to losses in one call, since DistributedDataParallel must see every use of a weight."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor, targets: Targets) -> tuple[Outputs, Assignment]:
+        maps, dense, grid = self.network(pixels)
+        for name, output in dense.items():
+            if not output.sum().isfinite():
+                raise DivergedError(f"the network's {name.replace('_', ' ')} are not finite")
+        assignment = assign(grid, targets.boxes, ignore=targets.ignore)
+        return self.network.losses(maps, dense, grid, targets, assignment), assignment
+
+
 class Trainer:
-    """AdamW, with a linear warm-up and then a cosine decay to almost nothing."""
+    def __init__(self, network: Network, plan: Plan, ranks: Ranks) -> None:
+        self.network = network.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._seed, self._ranks = plan.seed, ranks
+        if plan.pretrained:
+            network.backbone.freeze_early_layers()
+        with training_autocast(ranks.device):
+            halved = torch.is_autocast_enabled(ranks.device.type)
+        self.optimizer = Optimizer(
+            network,
+            plan.learning_rate,
+            pretrained=plan.pretrained,
+            precision=torch.bfloat16 if halved else torch.float32,
+        )
+        self._objective: nn.Module = _Objective(network)
+        if ranks.count > 1:  # A static graph may leave weights unused, as many backbones do.
+            self._objective = nn.parallel.DistributedDataParallel(self._objective, static_graph=True)
 
-    def __init__(
-        self, network: RetinaNet, batches: Batches, epochs: int, learning_rate: float, device: torch.device
-    ) -> None:
-        self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.batches, self.device = batches, device
-        weights = [each for each in network.parameters() if each.requires_grad]
-        groups = [
-            {"params": [each for each in weights if each.ndim > 1], "weight_decay": _WEIGHT_DECAY},
-            {"params": [each for each in weights if each.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, lr=learning_rate, fused=True)
-        steps = epochs * len(batches)
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: _rate((step + 1) / (steps + 1)))
-        self.unlearned: Counter[int] = Counter()  # By label, in the last epoch: objects that got no positive anchor.
+    def step(self, samples: list[Sample], number: int, steps: int) -> Step:
+        """Take step `number` of `steps`, unless it would spoil the weights."""
+        pixels, *columns = map(list, zip(*samples, strict=True))
+        targets, device = Targets(*columns), self._ranks.device
+        if not self.network.training:
+            self.network.train()
+        # Dropout then depends on the step alone, so a resumed run repeats it.
+        torch.manual_seed(int(np.random.default_rng([self._seed, number, self._ranks.own, 2]).integers(2**62)))
+        with training_autocast(device), self._ranks.shared_statistics():
+            terms, assignment = self._objective(on_device(np.stack(pixels), device), targets)
+        losses = torch.stack(list(terms.values()))
+        self.network.zero_grad()
+        losses.sum().backward()
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        means = dict(zip(terms, mean_over_ranks(losses.detach(), -np.inf).tolist(), strict=True))
+        for what, value in (*((f"{name} loss", mean) for name, mean in means.items()), ("gradient", norm.item())):
+            if not np.isfinite(value):
+                raise DivergedError(f"the {what} is {value}")
+        self.optimizer.step((number + 1) / (steps + 1))
 
-    def run_epoch(self, epoch: int) -> Iterator[dict[str, float]]:
-        """After each step, gives the mean of each loss term so far."""
-        self.network.train()
-        self.unlearned.clear()
-        totals: dict[str, float] = {}
-        # On a CPU the network has every core, and loading beside it would only slow both.
-        threads = 0 if self.device.type == "cpu" else min(os.process_cpu_count() or 1, 8)
-        for step, samples in enumerate(self.batches.epoch(epoch, threads), 1):
-            pixels, boxes, labels, ignore = map(list, zip(*samples, strict=True))
-            with training_autocast(self.device):
-                class_logits, offsets, grid = self.network(on_device(np.stack(pixels), self.device))
-            if not (class_logits.sum() + offsets.sum()).isfinite():
-                raise AnchorboxError(
-                    f"Training diverged at epoch {epoch + 1}, step {step}: the network's outputs are not finite. "
-                    "Lower --learning-rate. Any checkpoint written so far is whole."
-                )
-            assignment = assign(grid, boxes, ignore=ignore)
-            terms = detection_loss(grid, class_logits, offsets, boxes, labels, assignment=assignment)
-            self.optimizer.zero_grad()
-            torch.stack(list(terms.values())).sum().backward()
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
-            self.optimizer.step()
-            self.schedule.step()
+        pairs, unlearned = assignment.host_pairs, Counter[int]()
+        for image, labels in enumerate(targets.labels):
+            unlearned.update(np.delete(labels, pairs.box[pairs.image == image]).tolist())
+        return Step(means, unlearned)
 
-            pairs = assignment.host_pairs
-            for image, classes in enumerate(labels):
-                self.unlearned.update(np.delete(classes, pairs.box[pairs.image == image]).tolist())
-            for name, term in terms.items():
-                totals[name] = totals.get(name, 0.0) + term.item()
-            yield {name: total / step for name, total in totals.items()}
-
-
-def _rate(progress: float) -> float:
-    if progress < _WARM_UP:
-        return progress / _WARM_UP
-    return 0.5 * (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP)))
+    def require_finite_weights(self) -> None:
+        for name, values in self.network.state_dict().items():
+            if not values.isfinite().all():
+                raise DivergedError(f"{name} is not finite")

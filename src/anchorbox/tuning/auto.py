@@ -5,6 +5,7 @@ shape fits it. So this picks the stride and size first, and leaves shapes to ATS
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from anchorbox.anchors.rules import ATSS
 from anchorbox.anchors.spec import PAD_MULTIPLE, AnchorSpec
 from anchorbox.arrays import Floats
 from anchorbox.data.dataset import Dataset
+from anchorbox.tuning.fit import fit
 from anchorbox.tuning.measure import MIN_CELLS, measure
 from anchorbox.tuning.placement import Placed, Size, place
 
@@ -26,6 +28,7 @@ _WANTED_CELLS = 2  # What the small objects should span on the finest level.
 _SMALL = 0.1  # "The small objects" are this quantile, with every class weighing the same.
 _LEAST_USE = 0.02  # A level is kept if this share of objects, weighed likewise, need it.
 _LEAST_LEVELS = 3  # ATSS sets its bar from all levels' candidates; with fewer, it is often above the best of them.
+_SHALLOW, _SHALLOW_REACH = 16, 160  # At stride 16, a ResNet-18 sees about 200 px.
 _WIDE_SPREAD = 5  # One shape serves until the middle 80% of aspect ratios span this factor.
 
 
@@ -35,12 +38,17 @@ class Choice:
     summary: str
 
 
-def choose_anchors(data: Dataset, size: Size | None = None) -> Choice:
-    """Levels, shapes and (unless given) the input size for a set. A rare class counts as much as a common one."""
+def choose_anchors(
+    data: Dataset, size: Size | None = None, compose: Callable[[AnchorSpec], AnchorSpec] = lambda spec: spec
+) -> Choice:
+    """Levels, shapes and (unless given) the input size for a set. A rare class counts as much as a common one.
+
+    `compose` gives a spec the rule, code and loss of the network that it is for.
+    """
     usual = _spec((8, 16, 32), (1.0,), size or (USUAL_SIDE, USUAL_SIDE))
     placed = place(data, usual, usual.input_size)
     if not len(placed):
-        return Choice(usual, "There are no objects to choose anchors by, so these are the usual ones.")
+        return Choice(compose(usual), "There are no objects to choose anchors by, so these are the usual ones.")
     if size is None and (short := _WANTED_CELLS * _STRIDES[0] / _quantile(placed, placed.extent, _SMALL)) > 1:
         # Even the finest stride is too coarse. Enlarging beyond the photos' own size would add no detail.
         side = min(USUAL_SIDE * short, max(float(np.median(data.sizes.max(axis=1))), USUAL_SIDE), _LARGEST_SIDE)
@@ -58,8 +66,17 @@ def choose_anchors(data: Dataset, size: Size | None = None) -> Choice:
     first, last = math.floor(_quantile(placed, wanted, _LEAST_USE)), round(_quantile(placed, wanted, 1 - _LEAST_USE))
     last = min(max(last, first + _LEAST_LEVELS - 1), len(strides) - 1)  # Coarser levels cost almost nothing.
     first = max(min(first, last - _LEAST_LEVELS + 1), 0)
-    spec = _spec(tuple(strides[first : last + 1]), ratios, placed.size)
+    spec = compose(_spec(tuple(strides[first : last + 1]), ratios, placed.size))
+    if not isinstance(spec.rule, ATSS) and placed.class_weights(1) @ ~measure(placed, spec).passes > _LEAST_USE:
+        spec = fit(data, spec, placed.size, per_cell=3).spec  # Only ATSS adapts to objects of any shape.
     return Choice(spec, _summary(spec, usual, placed))
+
+
+def deepest_stride(data: Dataset, spec: AnchorSpec) -> int | None:
+    """Where a backbone can be cut off; None for nowhere. Its last stage has most of the weights, and small objects
+    gain nothing from its wide view."""
+    placed = place(data, spec, spec.input_size)
+    return _SHALLOW if len(placed) and _quantile(placed, placed.extent, 1 - _SMALL) <= _SHALLOW_REACH else None
 
 
 def _spec(strides: tuple[int, ...], ratios: tuple[float, ...], size: Size) -> AnchorSpec:
