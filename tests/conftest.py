@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,9 +9,23 @@ import torch
 
 from anchorbox.arrays import to_numpy
 from anchorbox.cli.main import run
+from anchorbox.kernels import dispatch
 from benchmarks import shared_data
 
 DEVICES = ["numpy", "cpu", *["cuda"] * torch.cuda.is_available()]
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Makes tensors that the Triton kernels serve: on a GPU, or else on the CPU under Triton's interpreter."""
+    pytest.importorskip("triton")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    monkeypatch.setattr(dispatch, "TRITON_DEVICES", {device})
+    yield lambda values, **options: torch.tensor(to_numpy(values), device=device, **options)
+    dispatch.check_gpu()
 
 
 @pytest.fixture(params=DEVICES)

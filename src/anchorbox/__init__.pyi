@@ -45,6 +45,7 @@ from .inference.evaluation import evaluate as evaluate
 from .inference.export import export as export
 from .kernels.codes import BACKGROUND as BACKGROUND
 from .kernels.codes import IGNORED as IGNORED
+from .kernels.dispatch import check_gpu as check_gpu
 from .losses.detection import detection_loss as detection_loss
 from .losses.terms import cross_entropy_loss as cross_entropy_loss
 from .losses.terms import focal_loss as focal_loss

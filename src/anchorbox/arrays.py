@@ -1,5 +1,6 @@
 """The NumPy / torch switch. torch is never imported here: a caller who passes a tensor has loaded it."""
 
+import functools
 import sys
 from typing import Any
 
@@ -54,6 +55,19 @@ def like(array: Array, template: Array) -> Array:
         array = np.asarray(array, order="C")
         array = sys.modules["torch"].from_numpy(array if array.flags.writeable else array.copy())
     return array if array.is_cpu and template.is_cpu else array.to(template.device)
+
+
+def constant(values: tuple[float, ...], beside: Array) -> Array:
+    """A small vector with the type and device of `beside`. Never write to it."""
+    if is_tensor(beside) and type(beside) is sys.modules["torch"].Tensor:  # Not the stand-ins of a trace.
+        return _uploaded(tuple(values), beside.dtype, beside.device)
+    return namespace(beside).asarray(values, dtype=beside.dtype, device=beside.device)
+
+
+@functools.lru_cache(maxsize=1 << 16)  # An upload waits for the GPU, and a CUDA graph keeps only the address.
+def _uploaded(values: tuple[float, ...], dtype: Any, device: Any) -> Array:
+    with sys.modules["torch"].inference_mode(False):  # Or autograd could never use it.
+        return sys.modules["torch"].tensor(values, dtype=dtype, device=device)
 
 
 def widened(array: Array, name: str = "input") -> Array:

@@ -8,6 +8,7 @@ from anchorbox.settings import Finite, Positive, Settings, Several
 type Weights = tuple[Positive, Positive, Positive, Positive]
 
 LOG_SIZE_LIMIT = math.log(1000 / 16)  # Detectron's: a 16 px anchor may grow to 1,000 px.
+MAX_LOG_SIZE = 40.0  # Where a framework has no clamp, this one keeps sides and their products finite in float32.
 
 
 class Code(Settings, frozen=True, kw_only=True, tag_field="type"):
@@ -30,6 +31,11 @@ class DeltaCode(Code, frozen=True, kw_only=True, tag="delta"):
     max_log_size: Finite | None = LOG_SIZE_LIMIT
     min_log_size: Finite | None = None
     max_shift: Positive | None = None
+
+    @property
+    def log_size_range(self) -> tuple[float, float]:
+        least = -math.inf if self.min_log_size is None else self.min_log_size
+        return least, MAX_LOG_SIZE if self.max_log_size is None else self.max_log_size
 
 
 class CornerCode(Code, frozen=True, kw_only=True, tag="corner"):

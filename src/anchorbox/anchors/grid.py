@@ -1,5 +1,7 @@
 """AnchorGrid: a spec laid over one input size."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,6 +1,8 @@
 """Settings of the assignment rules. `anchorbox.assignment` acts on them."""
 
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from anchorbox.errors import AnchorboxError
 from anchorbox.settings import Count, Fraction, NonNegative, Positive, Settings
@@ -62,6 +64,11 @@ class MaxIoU(OverlapRule, frozen=True, kw_only=True, tag="max-iou"):
                 f"MaxIoU.negative = {self.negative} is above positive = {self.positive}, so an anchor could be both. "
                 f"Pass negative={self.positive} or less."
             )
+
+    def background_below(self, real: type[np.floating[Any]]) -> float:
+        """`negative` as a strict bound on IoUs of this type."""
+        inclusive = self.negative_inclusive and self.negative < self.positive
+        return float(np.nextafter(real(self.negative), real(1))) if inclusive else self.negative
 
 
 class ATSS(OverlapRule, frozen=True, kw_only=True, tag="atss"):

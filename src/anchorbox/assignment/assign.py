@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.rules import ATSS, AnyRule, BestShape, MaxIoU, OverlapRule, Rule, ShapeRatio
 from anchorbox.arrays import Array, Bools, Floats, Ints, leader, like
-from anchorbox.assignment.inputs import Size, is_batch, per_image_boxes, per_image_sizes, require_one_each
+from anchorbox.assignment.edges import beyond_edge
+from anchorbox.assignment.inputs import is_batch, per_image_boxes, per_image_sizes, require_one_each
 from anchorbox.assignment.result import Assignment, Pairs
 from anchorbox.boxes.checks import host_boxes
 from anchorbox.errors import AnchorboxError
@@ -18,9 +19,9 @@ from anchorbox.kernels.cpu.atss import assign_atss
 from anchorbox.kernels.cpu.max_iou import assign_max_iou
 from anchorbox.kernels.cpu.search import mark_regions, summarize_runs
 from anchorbox.kernels.cpu.yolo import assign_best_shape, assign_shape_ratio
+from anchorbox.kernels.dispatch import uses_triton
 from anchorbox.kernels.planes import PLANE
 
-_NONE_EXCLUDED = np.zeros(0, np.bool_)
 _NO_PLANES = np.zeros(0, PLANE)
 _DEFAULT_RULE = MaxIoU()
 
@@ -46,13 +47,22 @@ def assign(
         image_sizes: (width, height) of each image inside a padded batch, for the border rules.
 
     Returns:
-        An `Assignment`, as NumPy or torch like `boxes`. An object that touches no anchor gets none.
+        An `Assignment`, as NumPy or torch like `boxes`. An object that touches no anchor gets none. For CUDA
+        tensors the call does not wait for the GPU, so a bad box is raised by a later call, or by `check_gpu`.
 
     Example:
         >>> assign([[0, 0, 10, 10], [20, 0, 30, 10]], [[0, 0, 10, 8]]).box_index.tolist()
         [0, -1]
     """
     rule = resolve_rule(anchors, rule)
+    device = leader(*boxes, anchors) if isinstance(boxes, list | tuple) else leader(boxes, anchors)
+    # Caffe's rescue pairs boxes off one after another, which a GPU cannot do in parallel.
+    if uses_triton(device) and not (isinstance(rule, MaxIoU) and rule.rescue == "caffe"):
+        from anchorbox.assignment.on_gpu import assign_on_gpu
+
+        found = assign_on_gpu(anchors, boxes, rule, ignore, image_sizes, device)
+        return found if is_batch(boxes) else Assignment(found.box_index[0], found.listed, found.room)
+
     source = searchable(anchors, rule)
     images, template = per_image_boxes(boxes, "boxes", source.xyxy.dtype)
     regions = None
@@ -119,10 +129,7 @@ def _run(rule: AnyRule, grid: Any, source: Searchable, excluded: Bools, boxes: F
     """Fill `out`. Rules that can share an anchor also give their pairs."""
     match rule:
         case MaxIoU():
-            negative = rule.negative
-            if rule.negative_inclusive and negative < rule.positive:
-                negative = float(np.nextafter(source.xyxy.dtype.type(negative), 1))
-            rescue = RESCUES.index(rule.rescue)
+            negative, rescue = rule.background_below(source.xyxy.dtype.type), RESCUES.index(rule.rescue)
             assign_max_iou(*source, excluded, boxes, rule.positive, negative, rescue, rule.rescue_min_iou, out)
         case ATSS():
             assign_atss(source.xyxy, grid.planes, excluded, boxes, min(rule.top_k, len(grid)), out)
@@ -131,30 +138,3 @@ def _run(rule: AnyRule, grid: Any, source: Searchable, excluded: Bools, boxes: F
         case ShapeRatio():
             return assign_shape_ratio(grid.planes, boxes, rule.max_ratio, rule.neighbours, out)
     return None
-
-
-def beyond_edge(anchors: AnchorGrid | Array, xyxy: Floats, rule: AnyRule, size: Size | None) -> Bools:
-    """The anchors that the rule leaves out for where they lie; empty if it leaves out none."""
-    if not isinstance(rule, OverlapRule) or (rule.border is None and not rule.ignore_centers_outside):
-        return _NONE_EXCLUDED
-    if isinstance(anchors, AnchorGrid):
-        return _beyond_edge_of_grid(anchors, rule, size or (anchors.width, anchors.height))
-    if size is None:
-        raise AnchorboxError("This rule leaves out anchors at the border. Pass image_sizes=(width, height) as well.")
-    return _outside(xyxy, rule, size)
-
-
-@functools.lru_cache(maxsize=64)
-def _beyond_edge_of_grid(grid: AnchorGrid, rule: OverlapRule, size: Size) -> Bools:
-    return _outside(grid.xyxy, rule, size)
-
-
-def _outside(xyxy: Floats, rule: OverlapRule, size: Size) -> Bools:
-    (x1, y1, x2, y2), (width, height) = xyxy.T, size
-    outside = np.zeros(len(xyxy), np.bool_)
-    if (border := rule.border) is not None:
-        outside |= (x1 < -border) | (y1 < -border) | (x2 > width + border) | (y2 > height + border)
-    if rule.ignore_centers_outside:
-        # A centre that lies on the edge can come out of float32 corners a hair inside it.
-        outside |= (x1 + x2 >= 2 * width - 1e-3) | (y1 + y2 >= 2 * height - 1e-3)
-    return outside

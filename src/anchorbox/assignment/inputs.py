@@ -1,13 +1,16 @@
 """Per-image inputs, which callers give either for one image or as a batch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from anchorbox.arrays import Array, Floats, leader
-from anchorbox.boxes.checks import host_boxes
+from anchorbox.arrays import Array, Floats, is_tensor, leader, like, namespace
+from anchorbox.boxes.checks import box_rows, host_boxes
 from anchorbox.errors import AnchorboxError
+from anchorbox.kernels.codes import NO_BOX
+from anchorbox.kernels.dispatch import uses_triton
 from anchorbox.settings import Positive, checked
 
 type Size = tuple[float, float]
@@ -28,6 +31,32 @@ def per_image_boxes(boxes: Any, name: str, dtype: DTypeLike | None = None) -> tu
     if not is_batch(boxes):
         return [host_boxes(boxes, name, dtype)], leader(boxes)
     return [host_boxes(each, f"{name}[{image}]", dtype) for image, each in enumerate(boxes)], leader(*boxes)
+
+
+def padded_boxes(boxes: Any, name: str, gpu: Array, *, double: bool = False) -> Array:
+    """(B, G, 4) NumPy, or on the device of `gpu`. Boxes on the host are checked now, and others by a kernel."""
+    images = boxes if is_batch(boxes) else [boxes]
+    if gpu is None or not uses_triton(leader(*images) if isinstance(images, list | tuple) else images):
+        return padded(per_image_boxes(boxes, name, np.float64 if double else np.float32)[0], NO_BOX, gpu)
+    dtype = namespace(gpu).float64 if double else namespace(gpu).float32
+    if is_tensor(images) and images.shape[1] and images.shape[2] == 4:
+        return like(images.detach(), gpu).to(dtype).contiguous()
+    rows = [like(box_rows(each, f"{name}[{image}]"), gpu).detach().to(dtype) for image, each in enumerate(images)]
+    return padded(rows, NO_BOX, gpu)
+
+
+def padded(images: Sequence[Array], fill: float, gpu: Array) -> Array:
+    """Each image's rows in one array, at least one row long so that it can always be indexed."""
+    longest = max(1, *map(len, images))
+    if gpu is not None and any(map(is_tensor, images)):
+        images = [like(each, gpu) for each in images]
+        if not any(map(len, images)):
+            return images[0].new_full((len(images), 1, *images[0].shape[1:]), fill)
+        return namespace(gpu).nn.utils.rnn.pad_sequence(images, batch_first=True, padding_value=fill)
+    table = np.full((len(images), longest, *images[0].shape[1:]), fill, images[0].dtype)
+    for row, each in zip(table, images, strict=True):
+        row[: len(each)] = each
+    return like(table, gpu)
 
 
 def require_one_each(count: int, images: int, name: str) -> None:

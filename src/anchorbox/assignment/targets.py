@@ -15,21 +15,28 @@ from anchorbox.coding.formulas import encode_boxes, encode_points, priors_of
 from anchorbox.errors import AnchorboxError
 
 
-def paired_rows(assignment: Assignment, counts: Sequence[int], anchors: int) -> Ints:
-    """For each positive pair, its row among all images' boxes laid end to end."""
-    require_one_each(len(assignment.host_index), len(counts), "The assignment")
-    if assignment.host_index.shape[1] != anchors:
+def require_fitting(assignment: Assignment, counts: Sequence[int], anchors: int, *, look: bool = True) -> None:
+    """Refuse an assignment that was made for other anchors or, if its values may be looked at, for other boxes."""
+    *images, own = assignment.box_index.shape
+    require_one_each(images[0] if images else 1, len(counts), "The assignment")
+    if own != anchors:
         raise AnchorboxError(
-            f"The assignment is for {assignment.host_index.shape[1]:,} anchors, but there are {anchors:,}. "
-            "Assign on the same grid."
+            f"The assignment is for {own:,} anchors, but there are {anchors:,}. Assign on the same grid."
         )
+    if not look:
+        return
     pairs, sizes = assignment.host_pairs, np.array(counts)
     if (beyond := np.flatnonzero(pairs.box >= sizes[pairs.image])).size:
         image, row = pairs.image[beyond[0]], pairs.box[beyond[0]]
         raise AnchorboxError(
             f"The assignment points at box {row} of image {image}, which has {sizes[image]}. Pass the same boxes."
         )
-    return (sizes.cumsum() - sizes)[pairs.image] + pairs.box
+
+
+def paired_rows(assignment: Assignment, counts: Sequence[int], anchors: int) -> Ints:
+    """For each positive pair, its row among all images' boxes laid end to end."""
+    require_fitting(assignment, counts, anchors)
+    return (np.cumsum(counts) - counts)[assignment.host_pairs.image] + assignment.host_pairs.box
 
 
 def encode(

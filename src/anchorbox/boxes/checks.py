@@ -13,13 +13,18 @@ def host_boxes(boxes: Array, name: str = "boxes", dtype: DTypeLike | None = None
     """(N, 4) xyxy boxes as a kernel takes them, or an error that names the first bad one."""
     values = host_floats(boxes, name, dtype)
     if values.ndim != 2 or values.shape[1] != 4:
-        values = as_boxes(values, name)
-        if values.ndim != 2:
-            fix = f"For one box, pass [{name}]." if values.ndim == 1 else "Pass one image's boxes at a time."
-            raise AnchorboxError(f"{name} must have shape (N, 4), got {values.shape}. {fix}")
+        values = box_rows(values, name)
     if not all_well_formed(values):
         raise AnchorboxError(_complaint(values, name))
     return values
+
+
+def box_rows(boxes: Array, name: str) -> Array:
+    """(N, 4) in float32 or wider, left where they are. Only their shape is checked."""
+    if (boxes := as_boxes(boxes, name)).ndim != 2:
+        fix = f"For one box, pass [{name}]." if boxes.ndim == 1 else "Pass one image's boxes at a time."
+        raise AnchorboxError(f"{name} must have shape (N, 4), got {tuple(boxes.shape)}. {fix}")
+    return boxes
 
 
 def _complaint(boxes: Floats, name: str) -> str:

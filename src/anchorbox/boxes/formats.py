@@ -1,11 +1,9 @@
 """Box formats and clipping."""
 
-from anchorbox.arrays import Array, namespace, require_finite, widened
+from anchorbox.arrays import Array, constant, namespace, require_finite, widened
 from anchorbox.errors import AnchorboxError
 from anchorbox.names import BoxFormat
 from anchorbox.settings import Positive, checked
-
-_SWAP_AXES = [1, 0, 3, 2]
 
 
 def as_boxes(boxes: Array, name: str = "boxes") -> Array:
@@ -42,7 +40,8 @@ def join(first: Array, second: Array) -> Array:
 
 
 def swap_axes(boxes: Array) -> Array:
-    return boxes[..., _SWAP_AXES]
+    # A list as an index would have to be uploaded, and a GPU waits for that.
+    return namespace(boxes).stack([boxes[..., side] for side in (1, 0, 3, 2)], -1)
 
 
 def convert(boxes: Array, source: BoxFormat, target: BoxFormat) -> Array:
@@ -88,8 +87,3 @@ def clip(boxes: Array, *, width: float, height: float) -> Array:
 def clipped(boxes: Array, width: float, height: float) -> Array:
     """`clip` without the checks."""
     return namespace(boxes).minimum(boxes, constant((width, height, width, height), boxes)).clip(0, None)
-
-
-def constant(values: tuple[float, ...], beside: Array) -> Array:
-    """A small vector with the type and device of `beside`."""
-    return namespace(beside).asarray(values, dtype=beside.dtype, device=beside.device)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from anchorbox.arrays import Array, like, to_numpy
-from anchorbox.boxes.formats import clipped, constant, finite_boxes
+from anchorbox.arrays import Array, constant, like, to_numpy
+from anchorbox.boxes.formats import clipped, finite_boxes
 from anchorbox.errors import AnchorboxError
 from anchorbox.settings import Count, checked
 

@@ -6,14 +6,17 @@ from typing import Literal
 import numpy as np
 
 from anchorbox.arrays import Array, detached, is_tensor, leader, like, namespace
-from anchorbox.boxes.checks import host_boxes
+from anchorbox.boxes.checks import box_rows, host_boxes
 from anchorbox.boxes.formats import as_boxes
-from anchorbox.kernels.cpu.iou import pairwise_iou
+from anchorbox.kernels.codes import OVERLAPS
+from anchorbox.kernels.cpu.iou import pairwise_overlap
+from anchorbox.kernels.cpu.threads import in_parallel, spans
+from anchorbox.kernels.dispatch import uses_triton
 
 type OverlapKind = Literal["iou", "giou", "diou", "ciou"]
 
 _EPSILON = 1e-12  # A floor under divisors, not a term in them, so it changes nothing for real boxes.
-_BAND = 1 << 14  # Pairs computed at a time, so that temporaries stay in the CPU's cache.
+_BAND = 1 << 21  # Pairs for one thread at a time.
 
 
 def paired_overlap(a: Array, b: Array, kind: OverlapKind = "iou") -> Array:
@@ -46,19 +49,21 @@ def paired_overlap(a: Array, b: Array, kind: OverlapKind = "iou") -> Array:
 
 
 def _table(a: Array, b: Array, kind: OverlapKind) -> Array:
-    rows, others, template = host_boxes(a, "a"), host_boxes(b, "b"), leader(a, b)
-    if any(is_tensor(boxes) and (boxes.requires_grad or not boxes.is_cpu) for boxes in (a, b)):
+    template = leader(a, b)
+    differentiable = any(is_tensor(boxes) and boxes.requires_grad for boxes in (a, b))
+    if kind == "iou" and uses_triton(template) and not differentiable:
+        from anchorbox.kernels.gpu.iou import pairwise_iou
+
+        return pairwise_iou(like(box_rows(a, "a"), template), like(box_rows(b, "b"), template))
+    rows, others = host_boxes(a, "a"), host_boxes(b, "b")
+    if differentiable or (template is not None and not template.is_cpu):
         return paired_overlap(like(as_boxes(a), template)[:, None], like(as_boxes(b), template), kind)
 
     dtype = np.result_type(rows, others)
     rows, columns = rows.astype(dtype, copy=False), np.ascontiguousarray(others.T, dtype=dtype)
-    out = np.empty((len(rows), len(others)), dtype)
-    if kind == "iou":
-        pairwise_iou(rows, columns, out)
-    else:
-        step = max(_BAND // max(len(others), 1), 1)
-        for start in range(0, len(rows), step):
-            out[start : start + step] = paired_overlap(rows[start : start + step, None], columns.T, kind)
+    out, code = np.empty((len(rows), len(others)), dtype), OVERLAPS.index(kind)
+    bands = spans(len(rows), max(_BAND // max(len(others), 1), 1))
+    in_parallel(lambda band: pairwise_overlap(rows[band], columns, code, out[band]), bands, worthwhile=len(bands) > 1)
     return like(out, template)
 
 

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anchorbox.anchors.codes import AnyCode, CornerCode, DeltaCode, LinearCode, YoloCode
+from anchorbox.anchors.codes import MAX_LOG_SIZE, AnyCode, CornerCode, DeltaCode, LinearCode, YoloCode
 from anchorbox.anchors.grid import AnchorGrid
-from anchorbox.arrays import Array, Ints, like, namespace, sigmoid
-from anchorbox.boxes.formats import center_and_size, constant, corners, join, swap_axes
+from anchorbox.arrays import Array, constant, is_tensor, like, namespace, sigmoid, widened
+from anchorbox.boxes.formats import center_and_size, corners, join, swap_axes
 from anchorbox.errors import AnchorboxError
+from anchorbox.kernels.dispatch import resident
 
 _EDGE = 1e-6  # A sigmoid never reaches 0 or 1, so targets stop this short of them.
-_MAX_LOG_SIZE = 40.0  # Where a framework has no clamp, this one keeps sides and their products finite in float32.
 
 
 class Priors(NamedTuple):
@@ -23,16 +23,23 @@ class Priors(NamedTuple):
     weights: tuple[float, ...] = ()
 
 
-def priors_of(anchors: AnchorGrid | Array, index: Ints | None, code: AnyCode | None, template: Array) -> Priors:
+def priors_of(anchors: AnchorGrid | Array, index: Array, code: AnyCode | None, template: Array) -> Priors:
     """The anchors at `index` (None for all), as the same kind of array as `template`."""
     if not isinstance(anchors, AnchorGrid):
         code = code or DeltaCode()
         if isinstance(code, YoloCode) or code.weights is None:
             raise AnchorboxError(f"{code!r} needs strides or the input's size. Pass spec.grid(...), not an array.")
         chosen = anchors if index is None else anchors[like(index, anchors)]
-        return Priors(code, like(chosen, template), weights=code.weights)
+        return Priors(code, like(widened(chosen), template), weights=code.weights)
 
     code = code or anchors.spec.code
+    if is_tensor(index):
+        xyxy = resident(anchors, ("xyxy", False), template, lambda: anchors.xyxy)[index]
+        if not isinstance(code, YoloCode):
+            return Priors(code, xyxy, weights=code.weights or (anchors.width, anchors.height) * 2)
+        return Priors(
+            code, xyxy, resident(anchors, code, template, lambda: priors_of(anchors, None, code, None).reach)[index]
+        )
     xyxy = like(anchors.xyxy if index is None else anchors.xyxy.take(index, axis=0), template)
     if not isinstance(code, YoloCode):
         return Priors(code, xyxy, weights=code.weights or (anchors.width, anchors.height) * 2)
@@ -69,7 +76,7 @@ def decode_boxes(priors: Priors, offsets: Array, *, activated: bool = False) -> 
     if isinstance(code, YoloCode):
         squashed = offsets if activated else sigmoid(offsets)
         if code.size == "exp":
-            growth = xp.exp(offsets[..., 2:].clip(None, _MAX_LOG_SIZE))
+            growth = xp.exp(offsets[..., 2:].clip(None, MAX_LOG_SIZE))
         else:
             growth = (2 * squashed[..., 2:]) ** 2
         return corners(anchor_center + (squashed[..., :2] - 0.5) * priors.reach, growth * anchor_size)
@@ -86,8 +93,7 @@ def decode_boxes(priors: Priors, offsets: Array, *, activated: bool = False) -> 
     shift = offsets[..., :2] * anchor_size
     if code.max_shift is not None:
         shift = shift.clip(-code.max_shift, code.max_shift)
-    ceiling = _MAX_LOG_SIZE if code.max_log_size is None else code.max_log_size
-    return corners(shift + anchor_center, xp.exp(offsets[..., 2:].clip(code.min_log_size, ceiling)) * anchor_size)
+    return corners(shift + anchor_center, xp.exp(offsets[..., 2:].clip(*code.log_size_range)) * anchor_size)
 
 
 def encode_points(priors: Priors, points: Array) -> Array:

@@ -23,11 +23,6 @@ def quality_focal(logits: Array, targets: Array, gamma: float) -> Array:
     return binary_cross_entropy(logits, targets) * _power(abs(targets - sigmoid(logits)), gamma)
 
 
-def against_zero(logits: Array, gamma: float) -> Array:
-    """What all three sigmoid losses come to for a target of 0, before any weight. It needs no target array."""
-    return softplus(logits) * _power(sigmoid(logits), gamma) if gamma else softplus(logits)
-
-
 def smooth_l1(offsets: Array, targets: Array, beta: float) -> Array:
     distance = abs(offsets - targets)
     if beta == 0:

@@ -9,6 +9,7 @@ from anchorbox.arrays import Array, Floats, Ints, host_floats, host_labels, lead
 from anchorbox.boxes.checks import host_boxes
 from anchorbox.errors import AnchorboxError
 from anchorbox.kernels.cpu.nms import greedy_nms, keys_to_order, rank_keys, soft_nms
+from anchorbox.kernels.dispatch import uses_triton
 from anchorbox.settings import Count, Fraction, checked
 
 ONE_CLASS = np.zeros(0, np.int64)
@@ -57,9 +58,15 @@ def nms(
         >>> nms([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]], [0.8, 0.9, 0.7]).tolist()
         [1, 2]
     """
-    xyxy, values, classes = _checked(boxes, scores, labels)
     threshold = checked(iou_threshold, Fraction, "iou_threshold")
-    limit = len(xyxy) if max_detections is None else checked(max_detections, Count, "max_detections")
+    most = None if max_detections is None else checked(max_detections, Count, "max_detections")
+    if uses_triton(boxes):
+        from anchorbox.postprocessing.on_gpu import nms_on_gpu
+
+        if (kept := nms_on_gpu(boxes, scores, labels, threshold, most)) is not None:
+            return kept
+    xyxy, values, classes = _checked(boxes, scores, labels)
+    limit = most or len(xyxy)
     kept = greedy_nms(xyxy, _best_first(values), classes, threshold, 0.0, limit)[0] if len(xyxy) else ONE_CLASS.copy()
     return like(kept, leader(boxes, scores))
 

@@ -1,9 +1,11 @@
 """Raw outputs, in whatever arrangement a runtime returns them, as views in the grid's order. Nothing is transposed."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +15,10 @@ from numpy.typing import NDArray
 from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.layouts import Level
 from anchorbox.anchors.mismatch import count_mismatch
-from anchorbox.arrays import Array, Floats, Ints, leader, to_numpy
+from anchorbox.anchors.spec import AnchorSpec
+from anchorbox.arrays import Array, Floats, Ints, is_tensor, leader, like, to_numpy
+from anchorbox.boxes.formats import corners
+from anchorbox.coding.formulas import decode_boxes, decode_points, priors_of
 from anchorbox.errors import AnchorboxError
 from anchorbox.settings import Finite, Positive, checked
 
@@ -34,7 +39,7 @@ class Quantized:
 class Block(NamedTuple):
     """A run of anchors as (B, I, J, fields), where anchor `start + i * J + j` is at [:, i, j]."""
 
-    values: NDArray[Any]
+    values: Array
     start: int
     affine: tuple[float, float]
 
@@ -59,21 +64,45 @@ class Output(NamedTuple):
     def columns(self, start: int, stop: int | None) -> Output:
         return Output([Block(values[..., start:stop], first, affine) for values, first, affine in self.blocks])
 
-    def by_level(self, grid: AnchorGrid) -> Output:
-        if len(self.blocks) == len(grid.levels):
+    def by_level(self, starts: Sequence[int]) -> Output:
+        if len(self.blocks) == len(starts) - 1:
             return self
-        (values, _, affine), starts = self.blocks[0], grid.level_starts
+        values, _, affine = self.blocks[0]
         return Output([Block(values[:, :, start:stop], start, affine) for start, stop in itertools.pairwise(starts)])
 
-    def rows(self, grid: AnchorGrid, image: int, anchors: Ints) -> Floats:
+    def rows(self, image: int, anchors: Ints) -> Floats:
         """(N, fields) float32 for some anchors."""
         if len(self.blocks) == 1:
             return _rows_of(self.blocks[0], image, anchors)
-        out, levels = np.empty((len(anchors), self.fields), np.float32), grid.level_of(anchors)
+        out = np.empty((len(anchors), self.fields), np.float32)
+        levels = np.searchsorted([block.start for block in self.blocks[1:]], anchors, side="right")
         for level, block in enumerate(self.blocks):
             if (places := (levels == level).nonzero()[0]).size:
                 out[places] = _rows_of(block, image, anchors[places] - block.start)
         return out
+
+
+class Raw(NamedTuple):
+    """All of a batch's outputs, and what is needed to decode them. Level i starts at anchor `starts[i]`."""
+
+    anchors: AnchorGrid | Array
+    spec: AnchorSpec
+    starts: tuple[int, ...]
+    scores: Output
+    boxes: Output
+    objectness: Output | None = None
+    points: Output | None = None
+    activated: bool = False
+    decoded: bool = False
+
+    def decode(self, anchors: Array, rows_of: Callable[[Output], Array]) -> tuple[Array, Array]:
+        """The boxes of some anchors, and their landmarks or None."""
+        offsets = rows_of(self.boxes)
+        priors = priors_of(self.anchors, anchors, self.spec.code, offsets)
+        marks = decode_points(priors, rows_of(self.points)) if self.points else None
+        if self.decoded:
+            return corners(offsets[..., :2], offsets[..., 2:]), marks
+        return decode_boxes(priors, offsets, activated=self.activated), marks
 
 
 def _rows_of(block: Block, image: int, anchors: Ints) -> Floats:
@@ -96,20 +125,29 @@ def template_of(raw: Any) -> Array:
     return leader(raw.values if isinstance(raw, Quantized) else raw)
 
 
-def read_output(grid: AnchorGrid, raw: Any, role: Role, channels: Channels | None) -> Output:
-    """`raw` is one array for all anchors, or a list with one for each level."""
+def read_output(grid: AnchorGrid, raw: Any, role: Role, channels: Channels | None, gpu: Array) -> Output:
+    """`raw` is one array for all anchors, or a list with one for each level. It becomes NumPy, or joins `gpu`."""
     per_level = isinstance(raw, list | tuple) and bool(raw) and not isinstance(raw[0], list | tuple | float | int)
-    arrays, affines = zip(*(_unwrap(each, role) for each in (raw if per_level else [raw])), strict=True)
-    recipes = _plan(grid, tuple(array.shape for array in arrays), role, channels)
+    arrays, affines = zip(*(_unwrap(each, role, gpu) for each in (raw if per_level else [raw])), strict=True)
+    recipes = _plan(grid, tuple(tuple(array.shape) for array in arrays), role, channels)
     return Output(
         [
-            Block(arrays[source].reshape(shape).transpose(axes), start, affines[source])
+            Block(_permuted(arrays[source].reshape(shape), axes), start, affines[source])
             for source, shape, axes, start in recipes
         ]
     )
 
 
-def _unwrap(raw: Any, role: Role) -> tuple[NDArray[Any], tuple[float, float]]:
+def _permuted(array: Array, axes: tuple[int, ...]) -> Array:
+    return array.permute(axes) if is_tensor(array) else array.transpose(axes)
+
+
+def _unwrap(raw: Any, role: Role, gpu: Array) -> tuple[Array, tuple[float, float]]:
+    if gpu is not None:
+        if is_tensor(raw) and raw.is_floating_point():
+            return like(raw.detach(), gpu), (1.0, 0.0)
+        values, affine = _unwrap(raw, role, None)
+        return like(Block(values, 0, affine).real(values), gpu), (1.0, 0.0)
     if isinstance(raw, Quantized):
         affine = (
             checked(raw.scale, Positive, "Quantized.scale"),

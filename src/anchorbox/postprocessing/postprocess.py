@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,15 @@ import numpy as np
 from anchorbox.anchors.codes import YoloCode
 from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.heads import Postprocessing
-from anchorbox.arrays import Floats, Ints, leader
-from anchorbox.assignment.inputs import per_image_sizes, require_one_each
-from anchorbox.boxes.formats import clipped, corners
-from anchorbox.coding.formulas import decode_boxes, decode_points, priors_of
+from anchorbox.arrays import Array, is_tensor, leader, to_numpy
+from anchorbox.assignment.inputs import Size, per_image_sizes, require_one_each
 from anchorbox.errors import AnchorboxError, AnchorboxWarning
-from anchorbox.kernels.cpu.iou import all_well_formed
 from anchorbox.kernels.cpu.select import sample_range
-from anchorbox.postprocessing.candidates import best_candidates, not_finite
+from anchorbox.kernels.dispatch import uses_triton
+from anchorbox.postprocessing.candidates import best_candidates, plan_selection
 from anchorbox.postprocessing.detections import Detections
-from anchorbox.postprocessing.nms import ONE_CLASS, survivors
-from anchorbox.postprocessing.outputs import Channels, Output, read_output, template_of
-
-_LAST_PIXEL = np.array([0, 0, 1, 1], np.float32)
+from anchorbox.postprocessing.finish import finish
+from anchorbox.postprocessing.outputs import Channels, Output, Raw, read_output, template_of
 
 
 def postprocess(
@@ -61,16 +58,17 @@ def postprocess(
         raise AnchorboxError(f"grid must come from spec.grid(width=..., height=...), got {type(grid).__name__}.")
     chosen = _with_changes(grid.spec.postprocessing, settings)
     template = leader(template_of(class_logits), template_of(offsets))
-    gate = None if objectness is None else read_output(grid, objectness, "objectness", channels)
-    points = None if landmarks is None else read_output(grid, landmarks, "landmarks", channels)
+    read = functools.partial(read_output, grid, channels=channels, gpu=template if uses_triton(template) else None)
+    gate = None if objectness is None else read(objectness, "objectness")
+    points = None if landmarks is None else read(landmarks, "landmarks")
     if offsets is None:
-        scores, boxes, gate = _unpack(grid, read_output(grid, class_logits, "the output", channels), gate)
+        scores, boxes, gate = _unpack(grid, read(class_logits, "the output"), gate)
     else:
-        boxes = read_output(grid, offsets, "offsets", channels)
+        boxes = read(offsets, "offsets")
         if class_logits is None and gate:
             scores, gate = gate, None
         else:
-            scores = read_output(grid, class_logits, "class_logits", channels)
+            scores = read(class_logits, "class_logits")
         if boxes.fields > 4 and points is None:
             boxes, points = boxes.columns(0, 4), boxes.columns(4, None)
     if boxes.fields != 4 or (points and points.fields % 2):
@@ -86,24 +84,24 @@ def postprocess(
     )
     if scores.images:
         _warn_if_misdeclared(grid, gate or scores, boxes, activated, decoded)
+    raw = Raw(grid, grid.spec, grid.level_starts, scores, boxes, gate, points, activated, decoded)
+    return detections_of(raw, sizes, chosen, template)
 
-    results = []
+
+def detections_of(raw: Raw, sizes: Sequence[Size], settings: Postprocessing, template: Array) -> list[Detections]:
+    """`postprocess`, once the outputs have been read and checked. The results are like `template`."""
+    plan, results = plan_selection(raw, settings), []
+    if uses_triton(template) and sizes:
+        from anchorbox.postprocessing.on_gpu import detections_on_gpu
+
+        return detections_on_gpu(raw, plan, sizes, settings)
     for image, size in enumerate(sizes):
-        anchors, labels, confidence = best_candidates(grid, scores, gate, image, chosen, activated)
-        priors, raw = priors_of(grid, anchors, None, None), boxes.rows(grid, image, anchors)
+        anchors, labels, scores = best_candidates(plan, image, settings)
         with np.errstate(invalid="ignore", over="ignore"):
-            xyxy = corners(raw[:, :2], raw[:, 2:]) if decoded else decode_boxes(priors, raw, activated=activated)
-        marks = decode_points(priors, points.rows(grid, image, anchors)) if points else None
-        found = finish(grid, Detections(xyxy, confidence, labels, anchors, marks), image, size, chosen)
+            xyxy, marks = raw.decode(anchors, functools.partial(Output.rows, image=image, anchors=anchors))
+        found = finish(Detections(xyxy, scores, labels, anchors, marks), raw.starts, image, size, settings)
         results.append(found if template is None else found.like(template))
     return results
-
-
-def finish(
-    grid: AnchorGrid, found: Detections, image: int, size: tuple[float, float], settings: Postprocessing
-) -> Detections:
-    """From one image's decoded candidates, best first, to its detections."""
-    return _suppress(grid, _tidy(found, image, size, settings), settings)
 
 
 def _with_changes(settings: Postprocessing, changes: dict[str, Any]) -> Postprocessing:
@@ -122,35 +120,10 @@ def _unpack(grid: AnchorGrid, packed: Output, gate: Output | None) -> tuple[Outp
     return packed.columns(4, None), packed.columns(0, 4), gate
 
 
-def _tidy(found: Detections, image: int, size: tuple[float, float], settings: Postprocessing) -> Detections:
-    """Clip, and drop boxes that are too small. Codes with linear sizes can also predict inverted ones."""
-    fine = all_well_formed(found.xyxy)
-    if not fine and (broken := np.flatnonzero(~np.isfinite(found.xyxy).all(axis=1))).size:
-        raise not_finite("An offset", image, found.anchor_index[broken[0]])
-    if not fine:
-        found = found[_sides(found.xyxy) >= 0]
-    if settings.clip:
-        found.xyxy[:] = clipped(found.xyxy, *size)
-    return found[_sides(found.xyxy) >= settings.min_size] if settings.min_size else found
-
-
-def _sides(xyxy: Floats) -> Floats:
-    return np.minimum(xyxy[:, 2] - xyxy[:, 0], xyxy[:, 3] - xyxy[:, 1])
-
-
-def _suppress(grid: AnchorGrid, found: Detections, settings: Postprocessing) -> Detections:
-    groups: Ints = ONE_CLASS if settings.class_agnostic else found.labels
-    if settings.nms_per_level:
-        groups = grid.level_of(found.anchor_index) + (groups * len(grid.levels) if len(groups) else 0)
-    measured = found.xyxy + _LAST_PIXEL if settings.inclusive_nms else found.xyxy
-    left = survivors(measured, found.scores, np.arange(len(found)), groups, settings)
-    marks = None if found.landmarks is None else left.gather(found.landmarks, found.scores)
-    xyxy = left.gather(found.xyxy, found.scores)
-    return Detections(xyxy, left.scores, found.labels[left.rows], found.anchor_index[left.rows], marks)
-
-
 def _range_of(output: Output) -> tuple[float, float]:
     values, _, (scale, zero) = output.blocks[0]
+    if is_tensor(values):
+        values = to_numpy(values[:1, :: max(values.shape[1] // 8, 1), :: max(values.shape[2] // 32, 1), :4].float())
     values = values[0] if values.dtype != np.float16 else values[0, :4, :64].astype(np.float32)
     lowest, highest = sample_range(values)
     return (lowest - zero) * scale, (highest - zero) * scale

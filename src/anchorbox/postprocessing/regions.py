@@ -9,7 +9,7 @@ from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.arrays import Floats, Ints, log_sum_exp, require_finite
 from anchorbox.coding.formulas import decode_boxes, priors_of
 from anchorbox.postprocessing.detections import Detections
-from anchorbox.postprocessing.postprocess import finish
+from anchorbox.postprocessing.finish import finish
 
 REGION_CODE = DeltaCode(weights=(10, 10, 5, 5))
 
@@ -41,5 +41,5 @@ def postprocess_regions(
         order = np.argsort(-scores[rows, labels], kind="stable")[: settings.top_k]
         rows, labels = rows[order], labels[order]
         found = Detections(boxes[rows], scores[rows, labels], labels, source[rows, 1])
-        results.append(finish(grid, found, image, (grid.width, grid.height), settings))
+        results.append(finish(found, grid.level_starts, image, (grid.width, grid.height), settings))
     return results

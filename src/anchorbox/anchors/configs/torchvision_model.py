@@ -1,5 +1,6 @@
 """A live torchvision detector: its anchor generator, matcher, coder and thresholds."""
 
+import functools
 from typing import Any
 
 from anchorbox.anchors import layouts
@@ -41,24 +42,29 @@ def read(model: Any) -> AnchorSpec:
         limits = {"top_k": model.topk_candidates, "max_detections": model.detections_per_img}
     else:
         limits = {"top_k": owner._pre_nms_top_n["testing"], "max_detections": owner._post_nms_top_n["testing"]}
-    rescue: Any = (
-        "ssd"
-        if type(matcher).__name__ == "SSDMatcher"
-        else "torchvision"
-        if matcher.allow_low_quality_matches
-        else None
-    )
     box_loss = getattr(getattr(owner.head, "regression_head", None), "_loss_type", stock.loss.box_loss)
     return stock.replace(
         name=type(model).__name__,
         layout=layout,
-        rule=MaxIoU(positive=matcher.high_threshold, negative=matcher.low_threshold, rescue=rescue),
+        rule=rule_of(matcher),
         code=DeltaCode(weights=coder.weights, max_log_size=coder.bbox_xform_clip),
         loss=stock.loss.replace(box_loss=box_loss.replace("_", "-")),
         postprocessing=stock.postprocessing.replace(
             score_threshold=owner.score_thresh, iou_threshold=owner.nms_thresh, **limits
         ),
     )
+
+
+def rule_of(matcher: Any) -> MaxIoU:
+    weak = "torchvision" if matcher.allow_low_quality_matches else None
+    return _rule(
+        matcher.high_threshold, matcher.low_threshold, "ssd" if type(matcher).__name__ == "SSDMatcher" else weak
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _rule(positive: float, negative: float, rescue: Any) -> MaxIoU:
+    return MaxIoU(positive=positive, negative=negative, rescue=rescue)
 
 
 def _cells(model: Any, width: int, height: int) -> list[tuple[int, int]]:

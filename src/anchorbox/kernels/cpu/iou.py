@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from anchorbox.arrays import Floats
+from anchorbox.kernels.codes import CIOU, DIOU, GIOU
 from anchorbox.kernels.cpu.jit import helper, kernel
 
 type Scalar = Any  # float32 or float64, following the arrays.
@@ -13,6 +14,7 @@ type Box = tuple[Scalar, Scalar, Scalar, Scalar]
 # float32 constants leave float32 arithmetic as it is; Python's floats would widen it.
 ZERO = np.float32(0)
 HALF = np.float32(0.5)
+ONE, _ASPECT = np.float32(1), np.float32(4 / np.pi**2)
 _TINY = np.finfo(np.float32).tiny
 
 
@@ -69,13 +71,42 @@ def iou(a: Box, b: Box) -> Scalar:
     return shared / greater(area(a) + area(b) - shared, _TINY)
 
 
+@helper
+def center_penalty(a: Box, b: Box) -> Scalar:
+    """(distance between the centres / diagonal of the box around both)²."""
+    (ax, ay), (bx, by), around = center(a), center(b), hull(a, b)
+    width, height = around[2] - around[0], around[3] - around[1]
+    return ((ax - bx) * (ax - bx) + (ay - by) * (ay - by)) / greater(width * width + height * height, _TINY)
+
+
+@helper
+def _angle(box: Box) -> Scalar:
+    return np.arctan2(box[2] - box[0], greater(box[3] - box[1], _TINY))
+
+
 @kernel
-def pairwise_iou(boxes: Floats, columns: Floats, out: Floats) -> None:
-    """Fill the (N, M) `out` from (N, 4) `boxes` and (4, M) `columns`."""
+def pairwise_overlap(boxes: Floats, columns: Floats, kind: int, out: Floats) -> None:
+    """Fill the (N, M) `out` from (N, 4) `boxes` and (4, M) `columns`. Separate loops let each vectorise."""
+    angles = np.empty(columns.shape[1] if kind == CIOU else 0, out.dtype)
+    for column in range(len(angles)):
+        angles[column] = _angle(box_in_columns(columns, column))
     for row in range(len(boxes)):
         box = box_at(boxes, row)
         for column in range(columns.shape[1]):
             out[row, column] = iou(box, box_in_columns(columns, column))
+        if kind == GIOU:
+            for column in range(columns.shape[1]):
+                other = box_in_columns(columns, column)
+                around, union = area(hull(box, other)), area(box) + area(other) - intersection(box, other)
+                out[row, column] -= (around - union) / greater(around, _TINY)
+        if kind == CIOU:
+            angle = _angle(box)
+            for column in range(columns.shape[1]):
+                aspect = _ASPECT * (angle - angles[column]) * (angle - angles[column])
+                out[row, column] -= aspect * aspect / greater(ONE - out[row, column] + aspect, _TINY)
+        if kind in (DIOU, CIOU):
+            for column in range(columns.shape[1]):
+                out[row, column] -= center_penalty(box, box_in_columns(columns, column))
 
 
 @kernel

@@ -40,3 +40,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 def helper[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels call. It cannot allocate, which spares it all reference counting."""
     return numba.njit(function, forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def summing_helper[F: Callable[..., Any]](function: F) -> F:
+    """A helper that may add in any order, which lets a sum vectorise. NaN and infinity still count."""
+    return numba.njit(function, forceinline=True, _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc"}, **_OPTIONS)

@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from anchorbox.arrays import Floats, Ints
-from anchorbox.kernels.cpu.iou import Box, Scalar, box_at, box_in_columns, center, greater, hull, iou, lesser
+from anchorbox.kernels.cpu.iou import (
+    Box,
+    Scalar,
+    box_at,
+    box_in_columns,
+    center,
+    center_penalty,
+    greater,
+    hull,
+    iou,
+    lesser,
+)
 from anchorbox.kernels.cpu.jit import helper, kernel
 
 _BOXES_PER_BIN = 8
@@ -42,13 +53,6 @@ def keys_to_order(keys: Ints, index_bits: int, scores: Floats) -> bool:
 @helper
 def _bin_of(position: float, start: float, density: float, bins: int) -> int:
     return int(lesser(greater((position - start) * density, 0.0), bins - 1.0))
-
-
-@helper
-def _center_penalty(a: Box, b: Box, power: float) -> float:
-    (ax, ay), (bx, by), around = center(a), center(b), hull(a, b)
-    diagonal = (around[2] - around[0]) ** 2 + (around[3] - around[1]) ** 2
-    return (((ax - bx) ** 2 + (ay - by) ** 2) / diagonal) ** power
 
 
 @helper
@@ -138,7 +142,7 @@ def greedy_nms(
                 other = box_in_columns(columns, index)
                 value = iou(box, other)
                 if value > threshold and owner[index] == total and groups[index] == group:  # noqa: SIM102
-                    if value - _center_penalty(box, other, diou_power) > threshold:
+                    if value - center_penalty(box, other) ** diou_power > threshold:
                         owner[index] = rank
         count += 1
         if count == limit:

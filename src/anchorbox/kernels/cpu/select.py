@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anchorbox.arrays import Floats, Ints
+from anchorbox.kernels.codes import ACTIVATED, INDEX_MASK, SOFTMAX
 from anchorbox.kernels.cpu.jit import helper, kernel
 
 type Affine = tuple[float, float]  # Scale and zero point; (1, 0) for floats.
 
-SIGMOID, SOFTMAX, ACTIVATED = range(3)
-INDEX_MASK = 0xFFFF_FFFF
 _BLOCK = 128
 
 
@@ -150,7 +149,7 @@ def select(
                 continue
             peak, mass = max(peak, rival), 0.0
             for column in range(columns):
-                mass += np.exp(np.float32(_value(row[column], score_affine) - peak))
+                mass += math.exp(_value(row[column], score_affine) - peak)
             if mass != mass:
                 return anchor
             weight /= mass

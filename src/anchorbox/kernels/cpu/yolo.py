@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 
 from anchorbox.arrays import Floats, Ints
 from anchorbox.kernels.codes import BACKGROUND
-from anchorbox.kernels.cpu.iou import HALF, ZERO, Box, area, box_at, center, iou
+from anchorbox.kernels.cpu.iou import HALF, ONE, ZERO, Box, area, box_at, center, iou
 from anchorbox.kernels.cpu.jit import helper, kernel
 from anchorbox.kernels.cpu.search import Plane, anchor_in, clamp_cell
-
-_ONE = np.float32(1)
 
 
 @helper
@@ -72,7 +70,7 @@ def assign_shape_ratio(
             width, height = _in_cells(plane, box[2] - box[0], box[3] - box[1])
             wide = width / np.float32(plane.width / plane.stride_x)
             tall = height / np.float32(plane.height / plane.stride_y)
-            if max(wide, _ONE / wide, tall, _ONE / tall) >= np.float32(max_ratio):
+            if max(wide, ONE / wide, tall, ONE / tall) >= np.float32(max_ratio):
                 continue
             x, y = _in_cells(plane, *center(box))
             count = _add_pair(plane, x, y, row, pairs, count, box_index)

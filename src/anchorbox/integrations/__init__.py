@@ -1,0 +1,1 @@
+"""anchorbox inside other frameworks."""
