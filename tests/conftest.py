@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import anchorbox as ab
 from anchorbox.arrays import to_numpy
 from anchorbox.cli.main import run
 from anchorbox.kernels import dispatch
@@ -70,6 +71,34 @@ def golden(shared):
         return SimpleNamespace(meta=meta, **arrays)
 
     return case
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    from anchorbox.data.synthetic import draw_shapes
+
+    draw_shapes(folder := tmp_path_factory.mktemp("shapes"), {"train": 160, "val": 8, "test": 16})
+    return folder
+
+
+@pytest.fixture
+def few(tmp_path):
+    from anchorbox.data.synthetic import draw_shapes
+
+    draw_shapes(tmp_path / "few", {"train": 6, "val": 2, "test": 2})
+    return tmp_path / "few"
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """trained("yolo") is the folder of a tiny detector of that family, which knows the shapes."""
+
+    @functools.cache
+    def folder(family):
+        tiny = {"backbone": "test_resnet", "pretrained": False, "size": 128, "epochs": 10, "learning_rate": 5e-3}
+        return ab.train(shapes, tmp_path_factory.mktemp(family), model=family, **tiny).folder
+
+    return folder
 
 
 @pytest.fixture

@@ -8,29 +8,16 @@ from PIL import Image
 import anchorbox as ab
 from anchorbox.data.images import read_image
 from anchorbox.data.verify import with_images
+from tests.label_files import problems, write
 from tests.oracles import assert_close, assert_equal
 
 HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
-
-
-def write(path, content=None, size=(200, 100)):
-    """Text, or else a blank image."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if content is None:
-        Image.new("RGB", size).save(path)
-    else:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
 
 
 def voc(*boxes, name="cell", size=(200, 100)):
     corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
     objects = "".join(f"<object><name>{name}</name><bndbox>{corners.format(*box)}</bndbox></object>" for box in boxes)
     return f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{objects}</annotation>"
-
-
-def problems(data):
-    return [(problem.file.name, problem.row, problem.action) for problem in data.problems]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +60,7 @@ def test_bccd_has_its_splits_and_two_empty_boxes(unpacked):
 
 def by_image(data):
     return {
-        image.name.rpartition(".")[0]: sorted(
+        image.name.removesuffix(".jpg"): sorted(
             (data.class_names[label], *box)
             for label, box in zip(data.labels[data.rows(i)], data.xyxy[data.rows(i)].round(1).tolist(), strict=True)
         )
@@ -81,11 +68,17 @@ def by_image(data):
     }
 
 
-def test_the_same_boxes_agree_across_formats(unpacked):
+def test_the_same_boxes_agree_across_formats(unpacked, tmp_path):
     folder = unpacked("formats/voc100.tar.xz") / "gts"
-    assert by_image(ab.load_dataset(folder / "pascalvoc_format")) == by_image(
-        ab.load_dataset(folder / "coco_format_v1")
-    )
+    truth = ab.load_dataset(folder / "pascalvoc_format")
+    for name in ("yolo_format", "openimages_format"):
+        unsized = ab.load_dataset(folder / name)
+        assert (len(unsized.xyxy), [each.action for each in unsized.problems].count("dropped")) == (0, 273)
+    for image, size in zip(truth.images, truth.sizes.tolist(), strict=True):
+        write(tmp_path / image.name, size=size)
+    for name in ("coco_format_v1", "cvat_format", "yolo_format", "openimages_format"):
+        data = ab.load_dataset(folder / name, images=tmp_path)
+        assert (len(data.xyxy), by_image(data)) == (273, by_image(truth))
     raccoon = unpacked("images/raccoon.tar.gz")
     table, xml = ab.load_dataset(raccoon / "data" / "raccoon_labels.csv"), ab.load_dataset(raccoon / "annotations")
     assert sorted(by_image(table).values()) == sorted(by_image(xml).values())
@@ -167,6 +160,8 @@ def test_p22_exif_orientation_is_applied_everywhere(tmp_path):
 
     write(tmp_path / "b.jpg")
     table = write(tmp_path / "t.csv", HEADER + "a.jpg,400,300,x,1,1,9,9\nb.jpg,100,50,x,1,1,9,9\nc.jpg,9,9,x,1,1,2,2")
+    assert problems(ab.load_dataset(table)) == [("t.csv", row, "kept") for row in (2, 3, 4)]
+    assert "a.jpg is 300 x 400 as shown" in ab.load_dataset(table).problems[0].cause
     checked = with_images(ab.load_dataset(table))
     assert checked.xyxy.tolist() == [[2, 2, 18, 18]]
     assert "say 400 x 300, but" in checked.problems[0].cause
@@ -203,6 +198,10 @@ def test_images_are_found_by_stale_paths_but_never_in_another_split(tmp_path):
     write(tmp_path / "set" / "test" / "b.jpg")
     data = ab.load_dataset(tmp_path / "set", "train")
     assert (data.image_path(0), data.image_path(1)) == (found, None)
+    assert [problem.cause for problem in data.problems[1:]] == [
+        f"C:\\old\\A.JPG is not there; used {found}",
+        "the image b.jpg was not found",
+    ]
     assert ab.load_dataset(tmp_path / "set", images=tmp_path / "other").image_path(1) == elsewhere
 
 
@@ -241,6 +240,12 @@ def test_an_unreadable_file_is_named(name, content, message, tmp_path):
         ("a.xml", voc((1, 2, 30, 40), (5, 5, 50, 50))),
         ("a.csv", HEADER + "a.jpg,200,100,x,1,2,30,40\n" * 2),
         ("a.txt", "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.3 0.1 0.2 0.4\n"),
+        ("b.csv", "a.jpg,1,2,30,40,x\n" * 2),
+        ("c.csv", "ImageID,LabelName,XMin,XMax,YMin,YMax\na,x,0.1,0.2,0.3,0.4\n"),
+        ("a.txt", "Car 0 0 0 10 20 30 40 0 0 0 0 0 0 0\n" * 2),
+        ("a.xml", '<annotations><meta><job><size>3</size></job></meta><track label="x"><box frame="1" xtl="1" ytl="1" xbr="9" ybr="9" rotation="19"/></track><image name="a.jpg"><polygon label="x" points="1,1;9,1;5,5"/></image></annotations>'),  # noqa: E501
+        ("a.json", '{"shapes":[{"label":"x","points":[[10,10],[90,90]],"shape_type":"circle"}],"imagePath":"a.jpg"}'),
+        ("a.json", '[{"data":{"image":"a.jpg"},"annotations":[{"result":[{"from_name":"l","value":{"x":1000,"y":1000,"width":9000,"height":9,"rotation":3000,"labels":["x"]}}]}]}]'),  # noqa: E501
         ("data.yaml", "path: .\ntrain: .\nnames:\n  0: x\n"),
         ("a.json", '{"images":[{"id":1,"width":9,"height":9}],"categories":[{"id":1,"name":"x"}],"annotations":[{"image_id":1,"category_id":1,"bbox":[1,1,2,2]}]}'),  # noqa: E501
     ],
@@ -265,7 +270,7 @@ def test_a_damaged_file_gives_sound_boxes_or_our_own_error(name, text, tmp_path,
 
 def test_one_unusable_size_is_reported_and_costs_only_its_image(tmp_path):
     data = ab.load_dataset(write(tmp_path / "a.csv", HEADER + "a.jpg,n/a,100,x,1,2,30,40\nb.jpg,200,100,x,1,2,30,40"))
-    assert problems(data) == [("a.csv", 2, "dropped")]
+    assert problems(data) == [("a.csv", 2, "kept")]
     assert ab.audit(data).objects == 1
     with pytest.raises(ab.AnchorboxError, match="Pass --images"):
         ab.audit(data.subset([0]))

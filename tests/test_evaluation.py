@@ -41,3 +41,12 @@ def test_hundreds_of_objects_can_all_be_found_and_classes_match_by_name(tmp_path
     data = coco_file(tmp_path / "a.json", boxes, names=("cell",), per_image=300)
     assert score(data, [detections(boxes, [0.9] * 300, [1] * 300)], ["other", "cell"]).ap == pytest.approx(1)
     assert score(data, [detections([], [], [])], ["cell"]).ap == 0
+
+
+def test_a_region_of_no_class_excuses_detections_of_every_class(tmp_path):
+    rows = ["Car 0 0 0 10 10 30 30", "Van 0 0 0 40 10 60 30", "DontCare 0 0 0 100 0 200 100"]
+    (tmp_path / "a.txt").write_text("".join(f"{row}{' 0' * 7}\n" for row in rows))
+    found = detections(
+        [[110, 10, 130, 30]] * 2 + [[10, 10, 30, 30], [40, 10, 60, 30]], [0.9, 0.9, 0.5, 0.5], [0, 1] * 2
+    )
+    assert score(ab.load_dataset(tmp_path), [found], ["Car", "Van"]).ap == pytest.approx(1)

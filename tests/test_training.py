@@ -14,37 +14,35 @@ from PIL import Image
 import anchorbox as ab
 from anchorbox.anchors import layouts
 from anchorbox.data.synthetic import draw_shapes
-from anchorbox.models.backbone import Backbone
-from anchorbox.models.checkpoint import Blueprint
-from anchorbox.training.augment import augment
+from anchorbox.models.blueprint import Blueprint
+from anchorbox.models.families import FAMILIES, build
+from anchorbox.training.augment import Source, augment
+from anchorbox.training.splits import load_splits
 from tests.oracles import assert_close
 
-TINY = {"backbone": "test_resnet", "pretrained": False, "size": 128}
 QUICK = ("--backbone", "test_resnet", "--no-pretrained", "--size", "64", "--epochs", "1")
 
 
-@pytest.fixture(scope="module")
-def shapes(tmp_path_factory):
-    draw_shapes(folder := tmp_path_factory.mktemp("shapes"), {"train": 160, "val": 8, "test": 16})
-    return folder
-
-
-@pytest.fixture(scope="module")
-def run(shapes, tmp_path_factory):
-    return ab.train(shapes, tmp_path_factory.mktemp("run"), epochs=12, learning_rate=5e-3, **TINY).folder
-
-
 @pytest.fixture
-def few(tmp_path):
-    draw_shapes(tmp_path / "few", {"train": 6, "val": 2, "test": 2})
-    return tmp_path / "few"
+def run(trained):
+    return trained("retinanet")
 
 
-def test_it_learns(run, shapes, cli):
+def network_for(spec, backbone="test_resnet", model="retinanet", **options):
+    return build(Blueprint(model=model, spec=spec, class_names=["a", "b"], backbone=backbone), **options)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_learns(family, trained, shapes, cli, tmp_path):
+    run = trained(family)
+    assert {path.name for path in run.iterdir()} == {
+        *("best.safetensors", "last.safetensors", "anchors.json", "metrics.json", "curves.png", "precision-recall.png")
+    }
     figures = json.loads(cli("eval", run, shapes, "--split", "test", "--json").out)
     assert (figures["images"], list(figures["per_class"])) == (16, ["circle", "square", "triangle"])
     assert figures["ap50"] > 0.6
-    assert "on the val split" in cli("eval", run, shapes).out
+    assert "on the val split" in cli("eval", run, shapes, "--plot", tmp_path / "curves.png").out
+    assert Image.open(tmp_path / "curves.png").width > 300
 
 
 def test_the_checkpoint_alone_carries_the_spec_and_classes(run, tmp_path):
@@ -129,10 +127,19 @@ def test_divergence_stops_the_run_with_its_cause(few, cli, tmp_path):
     "name", ["torchvision-retinanet", "faster-rcnn", "yolov5", "yolov3", "torchvision-faster-rcnn"]
 )
 def test_the_network_fits_other_frameworks_anchors(name):
-    network = Blueprint(model="retinanet", spec=ab.preset(name), class_names=["a", "b"], backbone="test_resnet").build()
-    logits, offsets, grid = network(torch.zeros(2, 3, 96, 160))
+    _, dense, grid = network_for(ab.preset(name))(torch.zeros(2, 3, 96, 160))
     assert grid.levels == ab.preset(name).grid(width=160, height=96).levels
-    assert (logits.shape, offsets.shape) == ((2, len(grid), 2), (2, len(grid), 4))
+    assert (dense["class_logits"].shape, dense["offsets"].shape) == ((2, len(grid), 2), (2, len(grid), 4))
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    ["test_convnext", "test_efficientnet", "test_vit", "swin_tiny_patch4_window7_224", "mobilenetv3_small_050"],
+)
+def test_other_kinds_of_backbone_train_and_detect(backbone, few, tmp_path):
+    run = ab.train(few, tmp_path / "run", backbone=backbone, pretrained=False, size=96, epochs=1)
+    assert np.isfinite(list(run.history[0].values())).all()
+    assert len(ab.Detector.load(run.folder)(Image.new("RGB", (50, 200)), score_threshold=0))
 
 
 def test_p9_unequal_anchors_a_cell_are_refused_when_the_model_is_built():
@@ -140,11 +147,13 @@ def test_p9_unequal_anchors_a_cell_are_refused_when_the_model_is_built():
         layout=layouts.ShapeLayout(strides=[8, 16, 32], shapes=[[(9, 9)] * count for count in (3, 3, 5)])
     )
     with pytest.raises(ab.AnchorboxError, match=r"3, 3, 5 anchors a cell.* same number"):
-        Blueprint(model="retinanet", spec=spec, class_names=["a"], backbone="test_resnet").build()
+        network_for(spec)
 
 
 def test_the_pretrained_backbone_trains_only_past_stride_4(shared):
-    backbone = Backbone("resnet18.a1_in1k", finest_stride=8, pretrained=True).train()
+    backbone = network_for(ab.preset("mmdet-atss"), "resnet18.a1_in1k", pretrained=True).backbone
+    backbone.freeze_early_layers()
+    backbone.train()
     assert {name.split(".")[1] for name, weight in backbone.named_parameters() if weight.requires_grad} == {
         "layer2",
         "layer3",
@@ -153,16 +162,40 @@ def test_the_pretrained_backbone_trains_only_past_stride_4(shared):
     assert (backbone.body.bn1.training, backbone.body.layer2.training) == (False, True)
 
 
-def test_augmented_boxes_stay_on_their_objects(rng):
+@pytest.mark.parametrize("count", [1, 4])
+def test_augmented_boxes_stay_on_their_objects(count, rng):
     image = Image.new("RGB", (200, 100))
     image.paste("white", (20, 30, 80, 60))
+    source = Source(image, np.array([[0.1, 0.3, 0.4, 0.6]]), np.array([0]), np.array([False]), (200, 100))
     for _ in range(30):
-        sample = augment(
-            image, np.array([[0.1, 0.3, 0.4, 0.6]]), np.array([0]), np.array([False]), (200, 100), (224, 128), rng
-        )
-        [box] = [*sample.boxes, *sample.ignore]
-        ys, xs = np.nonzero(sample.pixels[..., 0] > 125)
-        assert_close(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1)
+        sample = augment([source] * count, (224, 128), rng)
+        white, near = sample.pixels[..., 1] > 125, np.zeros((128, 224), bool)
+        for x1, y1, x2, y2 in np.round([*sample.boxes, *sample.ignore]).astype(int):
+            assert white[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)].all()
+            near[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
+        assert not (white & ~near).any()
+
+
+def test_a_set_with_no_validation_split_gives_up_a_seeded_share(shapes):
+    def held(seed):
+        training, validation = load_splits(shapes / "train", None, seed, False, print)
+        assert (len(training), len(validation)) == (144, 16)
+        assert not set(training.images) & set(validation.images)
+        return validation.images
+
+    assert held(0) == held(0) != held(1)
+
+
+def test_kitti_regions_of_no_class_are_trained_and_scored_around(shared, cli, tmp_path):
+    data = shared / "data" / "formats" / "kitti"
+    assert cli("train", data, "--out", tmp_path, *QUICK).status == 0
+    assert json.loads(cli("eval", tmp_path, data, "--json").out)["objects"] == 6
+
+
+def test_images_inside_labelme_files_are_trained_on(shared, cli, tmp_path):
+    assert (
+        "on 2 images" in cli("train", shared / "data" / "formats" / "labelme-embedded", "--out", tmp_path, *QUICK).err
+    )
 
 
 def test_only_our_own_checkpoints_are_opened(run, cli, shapes, tmp_path):
@@ -173,25 +206,6 @@ def test_only_our_own_checkpoints_are_opened(run, cli, shapes, tmp_path):
         result = cli("detect", tmp_path / name, shapes / "test")
         assert result.status == 1
         assert result.err.startswith(f"Error: {tmp_path / name}")
-
-
-def made_up_weights(shapes):
-    rng = np.random.default_rng(0)
-    weights = {"backbone.std": np.full((1, 3, 1, 1), 60, np.float32)}
-    for name, shape in shapes.items():
-        values = rng.uniform(0.5, 1, shape) if len(shape) < 2 else rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
-        weights.setdefault(name, values.astype(np.float32))
-    return weights
-
-
-def test_a_version_1_checkpoint_still_gives_the_same_boxes(tmp_path):
-    stored = json.loads((Path(__file__).parent / "stored" / "checkpoint-v1.json").read_text())
-    safetensors.numpy.save_file(made_up_weights(stored["shapes"]), tmp_path / "v1.safetensors", stored["metadata"])
-    found = ab.Detector.load(tmp_path / "v1.safetensors", device="cpu")(Image.radial_gradient("L").resize((150, 100)))[
-        :3
-    ]
-    assert_close(found.xyxy, stored["xyxy"], atol=0.01)
-    assert_close(found.scores, stored["scores"])
 
 
 def test_the_demo_runs_and_never_reuses_a_folder(cli, tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """Reading and writing users' files."""
 
+import io
 import os
 import secrets
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,14 +11,28 @@ from anchorbox.errors import AnchorboxError
 
 type PathLike = str | os.PathLike[str]
 
+MAX_FILE_BYTES = 4 << 30  # COCO's training labels are a ninth of this.
+
+
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    """An ordinary file, or its first `most` bytes. A pipe or a device might never end."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise AnchorboxError(f"{path} is not an ordinary file.")
+        if most is None and status.st_size > MAX_FILE_BYTES:
+            raise AnchorboxError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GB. Split it.")
+        with io.FileIO(path) as file:
+            return file.readall() if most is None else file.read(most)
+    except OSError as error:
+        raise AnchorboxError(f"{path} cannot be read: {error.strerror}.") from error
+
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise AnchorboxError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    except OSError as error:
-        raise AnchorboxError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:

@@ -28,8 +28,8 @@ def eval_(
     """
     from anchorbox.cli.output import note, progress, say_json
     from anchorbox.cli.printers import print_metrics
-    from anchorbox.data.dataset import review
     from anchorbox.data.load import load_dataset, load_held_out
+    from anchorbox.data.problems import review
     from anchorbox.data.verify import with_images
     from anchorbox.files import require_distinct
     from anchorbox.inference.detector import Detector

@@ -100,8 +100,8 @@ def fit(
 
 def _load(data: Path, split: str | None, images: Path | None, strict: bool) -> Dataset:
     from anchorbox.cli.output import note
-    from anchorbox.data.dataset import review
     from anchorbox.data.load import load_dataset
+    from anchorbox.data.problems import review
 
     labels = load_dataset(data, split, images=images)
     note(*review(labels.problems, strict=strict))

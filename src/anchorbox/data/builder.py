@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from array import array
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from anchorbox.arrays import Bools, Floats
-from anchorbox.data.dataset import Dataset, Problem
+from anchorbox.data.dataset import NO_CLASS, Dataset
 from anchorbox.data.finder import ImageFinder, ImageRef
 from anchorbox.data.images import image_size
+from anchorbox.data.problems import Problem
+from anchorbox.data.shapes import Box
 from anchorbox.errors import AnchorboxError, AnchorboxWarning
+
+UNMEASURED = "was not found to measure"
 
 _ROUNDING = 1e-4  # Of the image's side. An overshoot this small comes from printing fractions, not from the labeller.
 _LARGEST = 2**24  # Beyond this float32 cannot tell pixels apart.
@@ -32,12 +37,12 @@ class Builder:
     def __init__(self, source: Path, finder: ImageFinder) -> None:
         self.source, self.finder = source, finder
         self.problems: list[Problem] = []
-        self.seen: set[Path] = set()  # For readers whose splits may overlap.
+        self.seen: set[str] = set()  # For readers whose splits may overlap.
         self._images: list[ImageRef] = []
         self._sizes: list[tuple[int, int]] = []
-        self._classes: dict[str, int] = {}
+        self._classes: dict[str | None, int] = {}
         self._declared: dict[str, None] = {}
-        self._boxes: list[tuple[float, ...]] = []
+        self._boxes = array("d")
 
     def drop(self, file: Path, row: int | None, cause: str) -> None:
         self.problems.append(Problem(file, row, "dropped", cause))
@@ -45,23 +50,38 @@ class Builder:
     def repair(self, file: Path, row: int | None, cause: str) -> None:
         self.problems.append(Problem(file, row, "repaired", cause))
 
+    def keep(self, file: Path, row: int | None, cause: str) -> None:
+        self.problems.append(Problem(file, row, "kept", cause))
+
+    def drop_file(self, file: Path, error: AnchorboxError) -> None:
+        """One of many files. If the user named it alone, there is no set to save."""
+        if file == self.source:
+            raise error
+        self.drop(file, None, str(error).removeprefix(f"{file} "))
+
     def declare_classes(self, names: Iterable[str]) -> None:
         """Classes in the order that the format gives. Any others follow, sorted by name."""
         self._declared |= dict.fromkeys(names)
 
-    def add_image(self, image: ImageRef, width: object, height: object, row: int | None = None) -> int:
-        """A missing or impossible size is read from the image, if that can be found."""
-        size = _side(width), _side(height)
+    def add_image(self, image: ImageRef, *stated: object) -> int:
+        """`stated` is the width and height, if the format has them. A missing or impossible size is measured."""
+        size = (_side(stated[0]), _side(stated[1])) if stated else (0, 0)
         if not all(size):
-            stated = "no size" if width is None and height is None else f"size {width} x {height} is not usable"
+            cause = "size {} x {} is not usable".format(*stated) if any(stated) or 0 in stated else "no size"
             size = self.measure(image) or (0, 0)
-            if all(size):
-                self.repair(image.label_file, row, f"{stated}; took {size[0]} x {size[1]} from the image")
-            else:
-                self.drop(image.label_file, row, f"{stated}, and {image.name} was not found to measure")
+            if not all(size):
+                self.keep(image.label_file, image.row, f"{cause}, and {image.name} {UNMEASURED}")
+            elif stated:
+                self.repair(image.label_file, image.row, f"{cause}; took {size[0]} x {size[1]} from the image")
         self._images.append(image)
         self._sizes.append(size)
         return len(self._images) - 1
+
+    def required_size(self, image: int) -> tuple[int, int]:
+        """For boxes that are given as shares of it. Raises ValueError."""
+        if not all(size := self._sizes[image]):
+            raise ValueError("the image is missing or unreadable, so its size is unknown")
+        return size
 
     def measure(self, image: ImageRef) -> tuple[int, int] | None:
         try:
@@ -70,9 +90,11 @@ class Builder:
             return None
 
     def add_box(
-        self, image: int, row: int, name: str, xyxy: tuple[float, ...], crowd: bool = False, area: float = math.nan
+        self, image: int, row: int, name: str | None, xyxy: Box, crowd: bool = False, area: float = math.nan
     ) -> None:
-        self._boxes.append((*xyxy, image, row, self._classes.setdefault(name, len(self._classes)), crowd, area))
+        """With no `name`, a region to ignore for every class."""
+        label = self._classes.setdefault(name, len(self._classes))
+        self._boxes.fromlist([*xyxy, image, row, label, crowd or name is None, area])
 
     def _warn_of_twins(self, names: list[str]) -> None:
         """`Car` and `car` are usually a slip, but `A` and `a` may be two letters to read, so neither is guessed."""
@@ -83,7 +105,7 @@ class Builder:
                 warnings.warn(f"{message} They are kept apart; if they are one, rename it.", AnchorboxWarning, 4)
 
     def finish(self, splits: tuple[str, ...]) -> Dataset:
-        table = np.array(self._boxes, np.float64).reshape(-1, 9)
+        table = np.frombuffer(self._boxes).reshape(-1, 9)
         table = table[np.argsort(table[:, 4], kind="stable")]
         xyxy, (image, row, label, crowd), area = table[:, :4], table[:, 4:8].T.astype(np.int64), table[:, 8]
         sizes = np.array(self._sizes, np.int64).reshape(-1, 2)
@@ -107,10 +129,11 @@ class Builder:
         report(_repeats(np.column_stack([inside, image, label, crowd])), "repeats an earlier one")
 
         used = set(label[alive].tolist())
-        names = [*self._declared, *sorted(n for n, i in self._classes.items() if i in used and n not in self._declared)]
+        met = {name for name, index in self._classes.items() if index in used and name is not None}
+        names = [*self._declared, *sorted(met.difference(self._declared))]
         self._warn_of_twins(names[len(self._declared) :])
-        places = {name: place for place, name in enumerate(names)}
-        relabel = np.array([places.get(name, -1) for name in self._classes], np.int64)
+        places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
+        relabel = np.array([places.get(name, NO_CLASS) for name in self._classes], np.int64)
         kept = inside[alive]
         return Dataset(
             source=self.source,
@@ -122,7 +145,7 @@ class Builder:
             area=np.where(area[alive] >= 0, area[alive], (kept[:, 2:] - kept[:, :2]).prod(axis=1)),
             image_index=image[alive],
             class_names=names,
-            problems=sorted(self.problems, key=lambda problem: (str(problem.file), problem.row or 0)),
+            label_problems=self.problems,
             splits=splits,
             finder=self.finder,
         )
@@ -136,9 +159,12 @@ def _is_flat(xyxy: Floats) -> Bools:
 
 def _repeats(rows: np.ndarray) -> Bools:
     """True for each row that equals an earlier one."""
-    repeated = np.ones(len(rows), np.bool_)
-    whole_rows = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
-    repeated[np.unique(whole_rows, return_index=True)[1]] = False
+    # Sorting one number a row is many times quicker, and leaves few rows to compare whole.
+    keys = sum(column * math.pi**place for place, column in enumerate(rows.T))
+    ordered = np.sort(keys)
+    repeated = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
+    suspects = np.flatnonzero(repeated)
+    repeated[suspects[np.unique(rows[suspects], axis=0, return_index=True)[1]]] = False
     return repeated
 
 

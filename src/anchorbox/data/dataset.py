@@ -1,31 +1,19 @@
 """Dataset: the labels of many images, in columns."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from anchorbox.arrays import Bools, Floats, Ints
 from anchorbox.data.finder import ImageFinder, ImageRef
-from anchorbox.errors import AnchorboxError
+from anchorbox.data.image_checks import check_images
+from anchorbox.data.problems import Problem
 
-_SHOWN = 5
-
-
-class Problem(NamedTuple):
-    """Something in the labels that was dropped or repaired. `row` counts from 1: a line, object or annotation."""
-
-    file: Path
-    row: int | None
-    action: Literal["dropped", "repaired"]
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.file}{'' if self.row is None else f', row {self.row}'}: {self.cause} ({self.action})"
+NO_CLASS = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +24,7 @@ class Dataset:
         images: Each image's name and label file. `image_path` finds it on disk.
         sizes: (N, 2) width and height; 0 where neither the labels nor an image tell.
         xyxy: (M, 4) float32, in each image's own pixels. Crowd boxes are included.
-        labels: (M,) indices into `class_names`.
+        labels: (M,) indices into `class_names`; -1 for an ignore region that holds for every class.
         crowd: (M,) True for ignore regions: they are neither objects nor background.
         area: (M,) what COCO metrics call small, medium or large: the label's own figure, or else the box's area.
         image_index: (M,) the image of each box.
@@ -52,7 +40,7 @@ class Dataset:
     area: Floats
     image_index: Ints
     class_names: list[str]
-    problems: list[Problem]
+    label_problems: list[Problem]
     splits: tuple[str, ...]
     finder: ImageFinder
 
@@ -64,6 +52,12 @@ class Dataset:
             f"<Dataset of {len(self):,} images, {len(self.xyxy):,} boxes, {len(self.class_names):,} classes, "
             f"{len(self.problems):,} problems>"
         )
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """Everything that was dropped, repaired or kept in doubt. The first use opens each image's header."""
+        found = self.label_problems + check_images(self.images, self.sizes.tolist(), self.finder)
+        return sorted(found, key=lambda problem: (str(problem.file), problem.row or 0))
 
     @cached_property
     def starts(self) -> Ints:
@@ -92,17 +86,3 @@ class Dataset:
             area=self.area[rows],
             image_index=(chosen.cumsum() - 1)[self.image_index[rows]],
         )
-
-
-def review(problems: Sequence[Problem], *, strict: bool) -> list[str]:
-    """Lines to show: a count, then the first few problems. With `strict`, an error that lists them all."""
-    if not problems:
-        return []
-    counts = " and ".join(f"{count:,} {action}" for action, count in Counter(each.action for each in problems).items())
-    shown = problems if strict else problems[:_SHOWN]
-    lines = [f"Label problems: {counts}.", *(f"  {problem}" for problem in shown)]
-    if strict:
-        raise AnchorboxError("\n".join([*lines, "Mend these, or leave out --strict."]))
-    return lines + [f"  ... and {len(problems) - len(shown):,} more. --strict lists them all."] * (
-        len(shown) < len(problems)
-    )

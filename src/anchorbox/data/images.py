@@ -1,21 +1,35 @@
 """Opening images. EXIF orientation is applied here and nowhere else, so every command sees the same pixels."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import msgspec
 from PIL import ExifTags, Image, ImageOps
 
 from anchorbox.boxes.letterbox import as_rgb_image
 from anchorbox.errors import AnchorboxError
+from anchorbox.files import read_text
+
+# Pillow goes by content, not by name, and would hand PostScript to Ghostscript to run.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
+
+
+class _LabelMe(msgspec.Struct, rename="camel"):
+    image_data: bytes
+
+
+def _embedded(path: Path) -> io.BytesIO:
+    return io.BytesIO(msgspec.json.decode(read_text(path), type=_LabelMe).image_data)
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(_embedded(path) if path.suffix.lower() == ".json" else path, formats=_FORMATS) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error

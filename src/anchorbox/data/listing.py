@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from anchorbox.errors import AnchorboxError
+from anchorbox.files import read_bytes
+
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jfif", ".avif", ".gif", ".ppm", ".pgm")
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?:set)?(?![a-z])")
@@ -65,5 +68,9 @@ class Listing:
         """The start of a file, to tell its format; None if it belongs to a split that was not asked for."""
         if not self.may_open(split):
             return None
-        with path.open("rb") as file:
-            return file.read(_PEEK_BYTES)
+        try:  # Without its zeros UTF-16 is recognised too, and its reader can say what is wrong with it.
+            return read_bytes(path, _PEEK_BYTES).replace(b"\0", b"")
+        except AnchorboxError:
+            if self.is_file:
+                raise
+            return b""

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from anchorbox.data import coco, table, voc, yolo
+from anchorbox.data import coco, cvat, kitti, label_studio, labelme, table, voc, yolo
 from anchorbox.data.builder import Builder, Part
 from anchorbox.data.dataset import Dataset
 from anchorbox.data.finder import ImageFinder
@@ -11,7 +11,16 @@ from anchorbox.data.listing import Listing, split_in
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import PathLike
 
-_FORMATS = {"Pascal VOC": voc.find, "COCO": coco.find, "YOLO": yolo.find, "CSV": table.find}
+_FORMATS = {
+    "Pascal VOC": voc.find,
+    "COCO": coco.find,
+    "YOLO": yolo.find,
+    "CVAT": cvat.find,
+    "LabelMe": labelme.find,
+    "Label Studio": label_studio.find,
+    "KITTI": kitti.find,
+    "CSV": table.find,
+}
 _ONE_FILE_A_SPLIT = ("COCO", "CSV")
 _SPLIT_ORDER = ("train", "trainval", "val", "test")
 
@@ -21,7 +30,7 @@ class MissingSplitError(AnchorboxError):
 
 
 def load_dataset(path: PathLike, split: str | None = None, *, images: PathLike | None = None) -> Dataset:
-    """Read Pascal VOC, COCO, YOLO or CSV labels from a file or a folder.
+    """Read COCO, Pascal VOC, YOLO, CVAT, LabelMe, Label Studio, KITTI or CSV labels from a file or a folder.
 
     Args:
         split: "train", "val" or "test"; the others' labels are never opened. None reads every image. A set with no

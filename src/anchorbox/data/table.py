@@ -1,80 +1,105 @@
-"""CSV with one box a row, in TensorFlow's form: filename, width, height, class, xmin, ymin, xmax, ymax."""
+"""CSV with one box a row, in the forms of TensorFlow, keras-retinanet and Open Images."""
 
 import csv
 import io
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from anchorbox.data.builder import Builder, Part, number
 from anchorbox.data.finder import ImageRef
 from anchorbox.data.listing import Listing
+from anchorbox.data.shapes import Box, require_shares
+from anchorbox.data.table_layout import CORNERS, SEPARATORS, Layout, cells_of, layout_of
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
 
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_REQUIRED = ("filename", "class", *_CORNERS)
-_SYNONYMS = {"file": "filename", "image": "filename", "label": "class", "classname": "class"}
-_LINES_ABOVE_HEADER = 50
+_SIGNS = re.compile(rb"(?i)x[ _-]?min|\bx1\W+y1\b|\.[a-z]{3,4}\"?(?:[,;\t|] ?\"?-?[\d.,]+\"?){4}[,;\t|]")
+_SURE_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 
 
 def find(listing: Listing) -> list[Part]:
     parts = []
     for file in listing.files(".csv", ".tsv"):
         head = listing.peek(file, split := listing.split_of(file))
-        if head is None or listing.is_file or re.search(rb"x[ _]?min", head, re.IGNORECASE):
+        if head is None or listing.is_file or _SIGNS.search(head):
             parts.append(Part(split, file, partial(_read, file, split)))
     return parts
 
 
-def _header(lines: list[str], file: Path) -> tuple[int, str, list[str]]:
-    """The header's line, its separator and its column names. Titles and empty rows may stand above it."""
-    nearest: list[str] = []
-    for place, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            columns = [_SYNONYMS.get(name, name) for name in (re.sub(r"[\W_]", "", cell.lower()) for cell in cells)]
-            if twice := [name for name in _REQUIRED if columns.count(name) > 1 and "xmin" in columns]:
-                raise AnchorboxError(f"{file}, row {place + 1}: two columns could be {twice[0]}. Remove one.")
-            if set(_REQUIRED) <= set(columns):
-                return place, separator, columns
-            nearest = max(nearest, [name for name in columns if name in _REQUIRED], key=len)
-    raise AnchorboxError(
-        f"{file} has no header with {', '.join(name for name in _REQUIRED if name not in nearest)}. "
-        "Expected the columns filename, width, height, class, xmin, ymin, xmax, ymax."
-    )
-
-
 def _read(file: Path, split: str | None, builder: Builder) -> None:
-    lines = io.StringIO(read_text(file)).readlines()
+    lines = io.StringIO(read_text(file), newline=None).readlines()
     try:
-        above, separator, columns = _header(lines, file)
-        reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True)
-        rows = [(above + 1 + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        layout = layout_of(lines, file)
+        names, declared = _class_list(file, layout)
+        decimal_comma = layout.separator == ";" or layout.in_shares or _has_decimal_commas(lines, layout)
+        builder.declare_classes(declared)
+        images: dict[str, int] = {}
+        for row, cells in _rows(lines, layout):
+            fields = dict(zip(layout.columns, cells, strict=False))
+            try:
+                box = _box(cells, fields, layout, decimal_comma)
+                if (name := fields["filename"]) not in images:
+                    sides = (fields.get("width"), fields.get("height")) if "width" in layout.columns else ()
+                    images[name] = builder.add_image(ImageRef(name, file, split, row=row), *sides)
+                if box is None:
+                    continue
+                if declared and fields["class"] not in names:
+                    raise ValueError(f"the class {fields['class']!r} is not in classes.csv")
+                if layout.in_shares:
+                    require_shares(box, "Open Images")
+                    width, height = builder.required_size(images[name])
+                    box = box[0] * width, box[1] * height, box[2] * width, box[3] * height
+                crowd = (fields.get("isgroupof") or fields.get("iscrowd") or "").lower() in ("1", "true")
+                builder.add_box(images[name], row, names.get(fields["class"], fields["class"]), box, crowd)
+            except ValueError as error:
+                builder.drop(file, row, str(error))
     except csv.Error as error:
         raise AnchorboxError(f"{file} is not valid CSV: {error}. Look for an unclosed quote.") from error
 
-    images: dict[str, int] = {}
-    for row, cells in rows:
-        if not any(cells):
-            continue
-        fields = dict(zip(columns, cells, strict=False))
-        name, label, corners = fields.get("filename"), fields.get("class"), [fields.get(key) for key in _CORNERS]
-        try:
-            if any(cells[len(columns) :]):
-                raise ValueError(f"{len(cells)} cells under {len(columns)} columns")
-            if not name or "\n" in name:
-                raise ValueError("no file name, or an unclosed quote in it")
-            is_background = not label and not any(corners) and len(cells) >= len(columns)
-            box = () if is_background else tuple(number(corner or None) for corner in corners)
-            if box and not label:
-                raise ValueError("no class")
-        except ValueError as error:
-            builder.drop(file, row, str(error))
-            continue
-        if name not in images:
-            images[name] = builder.add_image(
-                ImageRef(name, file, split), fields.get("width"), fields.get("height"), row
-            )
-        if label:
-            builder.add_box(images[name], row, label, box)
+
+def _rows(lines: list[str], layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each line stands alone, so an unclosed quote costs only its own row."""
+    for row, line in enumerate(lines[layout.first_line :], layout.first_line + 1):
+        cells = cells_of(line, layout.separator) if '"' in line else list(map(str.strip, line.split(layout.separator)))
+        if any(cells):
+            yield row, cells
+
+
+def _has_decimal_commas(lines: list[str], layout: Layout) -> bool:
+    places = list(map(layout.columns.index, CORNERS))
+    quoted = [line if '"' in line else "" for line in lines] if layout.separator == "," else lines
+    cells = (row[place] for _, row in _rows(quoted, layout) for place in places if place < len(row))
+    return any(map(_SURE_DECIMAL_COMMA.fullmatch, cells))
+
+
+def _box(cells: list[str], fields: dict[str, str], layout: Layout, decimal_comma: bool) -> Box | None:
+    """None for an image with no objects."""
+    if any(cells[len(layout.columns) :]):
+        raise ValueError(f"{len(cells)} cells under {len(layout.columns)} columns")
+    if not fields.get("filename"):
+        raise ValueError("no file name")
+    corners = [fields.get(key, "") for key in CORNERS]
+    if not fields.get("class") and not any(corners) and len(cells) >= len(layout.columns):
+        return None
+    x1, y1, x2, y2 = (number((corner.replace(",", ".") if decimal_comma else corner) or None) for corner in corners)
+    if not fields.get("class"):
+        raise ValueError("no class")
+    return x1, y1, x2, y2
+
+
+def _class_list(file: Path, layout: Layout) -> tuple[dict[str, str], list[str]]:
+    """From a list beside the labels: the name for each class as it is written, and the classes in their order."""
+    if layout.in_shares:
+        described = file.parent.glob("*class-descriptions*.csv", case_sensitive=False)
+        return dict(pair for each in sorted(described) for pair in _pairs(each)), []
+    lists = [] if "width" in layout.columns else file.parent.glob("classes.csv", case_sensitive=False)
+    numbered = sorted((int(place), name) for each in lists for name, place in _pairs(each) if place.isdecimal())
+    return {name: name for _, name in numbered}, [name for _, name in numbered]
+
+
+def _pairs(file: Path) -> Iterator[tuple[str, str]]:
+    for line in read_text(file).splitlines():
+        if cells := next((row for mark in SEPARATORS if len(row := cells_of(line, mark)) == 2), None):
+            yield cells[0], cells[1]

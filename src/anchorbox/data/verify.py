@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from anchorbox.data.dataset import Dataset, Problem
+from anchorbox.data.builder import UNMEASURED
+from anchorbox.data.dataset import Dataset
 from anchorbox.data.finder import ImageRef
+from anchorbox.data.image_checks import not_found, other_size, stale_paths
 from anchorbox.data.images import read_image
+from anchorbox.data.problems import Problem
 from anchorbox.errors import AnchorboxError
 
 _SAME_SHAPE = 0.02
@@ -22,32 +25,34 @@ def with_images(data: Dataset) -> Dataset:
 
     def inspect(image: ImageRef) -> tuple[int, int] | str:
         try:
-            return read_image(image.path).size if image.path else f"the image {image.name} was not found"
+            return read_image(image.path).size if image.path else not_found(image)
         except AnchorboxError as error:
             return str(error)
 
     images = tuple(image._replace(path=data.finder.find(image)) for image in data.images)
-    problems, sizes, scales, kept = list(data.problems), data.sizes.copy(), np.ones((len(data), 2)), []
+    # What was kept for want of an image is dropped here, and said once.
+    problems = [each for each in data.label_problems if not each.cause.endswith(UNMEASURED)] + stale_paths(images)
+    known, sizes, scales, kept = len(problems), data.sizes.copy(), np.ones((len(data), 2)), []
     with ThreadPoolExecutor() as pool:
         for index, (image, real) in enumerate(zip(images, pool.map(inspect, images), strict=True)):
             if isinstance(real, str):
-                problems.append(Problem(image.label_file, None, "dropped", real))
+                problems.append(Problem(image.label_file, image.row, "dropped", real))
                 continue
             if sizes[index].all() and tuple(sizes[index]) != real:
                 scales[index] = np.divide(real, sizes[index])
-                cause = "the labels say {} x {}, but {} is {} x {} as shown".format(*sizes[index], image.path, *real)
+                cause = other_size(image.path or data.source, sizes[index].tolist(), real)
                 if abs(scales[index, 0] / scales[index, 1] - 1) > _SAME_SHAPE:
-                    problems.append(Problem(image.label_file, None, "dropped", cause))
+                    problems.append(Problem(image.label_file, image.row, "dropped", cause))
                     continue
-                problems.append(Problem(image.label_file, None, "repaired", f"{cause}; scaled its boxes"))
+                problems.append(Problem(image.label_file, image.row, "repaired", f"{cause}; scaled its boxes"))
             sizes[index] = real
             kept.append(index)
 
     if not kept:
-        first = next(map(str, problems[len(data.problems) :] or problems), "It lists no images")
+        first = next(map(str, problems[known:] or problems), "It lists no images")
         raise AnchorboxError(
             f"No image of {data.source} can be used. {first}. If they lie elsewhere, pass --images DIR."
         )
     scale = scales[data.image_index]
     xyxy, area = (data.xyxy * np.tile(scale, 2)).astype(np.float32), data.area * scale.prod(axis=1)
-    return replace(data, images=images, sizes=sizes, xyxy=xyxy, area=area, problems=problems).subset(kept)
+    return replace(data, images=images, sizes=sizes, xyxy=xyxy, area=area, label_problems=problems).subset(kept)

@@ -1,8 +1,4 @@
-"""YOLO text labels: Ultralytics and Roboflow (`data.yaml`), Darknet (`obj.data`), or bare folders.
-
-A row is `class cx cy w h` in shares of the image, or a polygon, which becomes its enclosing box. An image with no
-label file is background.
-"""
+"""Where a YOLO set keeps its files: Ultralytics and Roboflow (`data.yaml`), Darknet (`obj.data`), or bare folders."""
 
 import re
 from collections.abc import Iterator
@@ -12,17 +8,17 @@ from typing import Any
 
 import yaml
 
-from anchorbox.data.builder import Builder, Part, number
+from anchorbox.data.builder import Builder, Part
 from anchorbox.data.finder import ImageRef, forward_slashes
+from anchorbox.data.image_checks import stale_paths
 from anchorbox.data.listing import IMAGE_SUFFIXES, Listing, split_in, walk
+from anchorbox.data.yolo_rows import Names, Scheme, read_labels
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
-
-type Names = dict[int, str] | None
+from anchorbox.yaml_text import parse_yaml
 
 _NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
-_ROW = re.compile(rb"^\W*\d+(\.0*)?([ \t,;]+[-+.,\deE]+){4,}\s*$", re.MULTILINE)
-_FAR_OUTSIDE = 1.5  # A share beyond this is no overshoot: the row is in pixels.
+_ROW = re.compile(rb"^[^\w\n]*+\d+(\.0*)?((?:[ \t;]++|, *+)[-+.\deE]++){4,}+[ \t;,]*+\r?$", re.MULTILINE)
 _FILES_TO_SNIFF = 32
 
 
@@ -39,19 +35,16 @@ def _from_config(file: Path) -> list[Part]:
         return []
     config: Any = dict(re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", text, re.MULTILINE))
     if file.suffix.lower() != ".data":
-        try:
-            config = yaml.load(text, yaml.BaseLoader)  # Every value stays text, so a class called "no" is not False.
-        except (yaml.YAMLError, RecursionError) as error:
-            raise AnchorboxError(f"{file} is not valid YAML: {error}") from error
+        config = parse_yaml(text, file, yaml.BaseLoader)  # Every value stays text, so a class called "no" is not False.
     config = {str(key).lower(): value for key, value in config.items()} if isinstance(config, dict) else {}
     if not config.keys() & {"names", "nc", "classes"}:
         return []
-    names, parts = _declared_names(file, config.get("names")), []
+    scheme, parts = Scheme(_declared_names(file, config.get("names")), keypoints="kpt_shape" in config), []
     for key in ("train", "val", "valid", "validation", "test"):
         entries = config.get(key) or []
         for entry in entries if isinstance(entries, list) else [entries]:
             if entry not in ("null", "~"):
-                read = partial(_read_entry, file, str(config.get("path", "")), str(entry), split_in(key), names)
+                read = partial(_read_entry, file, str(config.get("path", "")), str(entry), split_in(key), scheme)
                 parts.append(Part(split_in(key), file, read))
     return parts
 
@@ -88,7 +81,8 @@ def _locate(home: Path, stored: str) -> Path | None:
     return None
 
 
-def _read_entry(config: Path, base: str, entry: str, split: str | None, names: Names, builder: Builder) -> None:
+def _read_entry(config: Path, base: str, entry: str, split: str | None, scheme: Scheme, builder: Builder) -> None:
+    builder.declare_classes((scheme.names or {}).values())
     stored = str(forward_slashes(base) / forward_slashes(entry))
     if (place := _locate(config.parent, stored)) is None:
         builder.drop(config, None, f"{split}: {entry} is not there")
@@ -97,17 +91,20 @@ def _read_entry(config: Path, base: str, entry: str, split: str | None, names: N
         builder.repair(config, None, f"{split}: {entry} is not there; used {place}")
     if place.is_dir():
         for folder, files in walk(place):
-            _read_folder(folder, files, _label_folder(folder), split, names, builder)
+            _read_folder(folder, files, _label_folder(folder), split, scheme, builder)
         return
+    listed = []
     for row, line in enumerate(read_text(place).splitlines(), 1):
         if not line.strip():
             continue
         image = _locate(place.parent, line)
+        listed.append(ImageRef(line.strip(), place, path=image, row=row))
         label = _label_of(image) if image else _locate(place.parent, str(forward_slashes(line).with_suffix(".txt")))
         if image or label:
-            _read_image(image, label, split, names, builder)
+            read_labels(image, label, split, scheme, builder)
         else:
             builder.drop(place, row, f"neither {line.strip()} nor its labels are there")
+    builder.problems += stale_paths(listed)
 
 
 def _label_folder(images: Path) -> Path:
@@ -154,8 +151,9 @@ def _read_bare(
         for pattern in (*_NAME_FILES, "*.names")
         for file in place.glob(pattern, case_sensitive=False)
     )
-    listed = next(lists, None)
-    _read_folder(home, images, folder, split, _names_in(listed) if listed else None, builder, labels)
+    names = _names_in(listed) if (listed := next(lists, None)) else None
+    builder.declare_classes((names or {}).values())
+    _read_folder(home, images, folder, split, Scheme(names), builder, labels)
 
 
 def _read_folder(
@@ -163,7 +161,7 @@ def _read_folder(
     files: list[str],
     folder: Path,
     split: str | None,
-    names: Names,
+    scheme: Scheme,
     builder: Builder,
     labels: list[str] | None = None,
 ) -> None:
@@ -174,53 +172,6 @@ def _read_folder(
         if name.lower().endswith(IMAGE_SUFFIXES):
             stem = name[: name.rfind(".")].lower()
             unpaired.pop(stem, None)
-            _read_image(home / name, by_stem.get(stem), split, names, builder)
+            read_labels(home / name, by_stem.get(stem), split, scheme, builder)
     for label in unpaired.values():
-        _read_image(None, label, split, names, builder)
-
-
-def _read_image(path: Path | None, label: Path | None, split: str | None, names: Names, builder: Builder) -> None:
-    file = label or path
-    if file is None or (path or file) in builder.seen:
-        return
-    builder.seen.add(path or file)
-    builder.declare_classes(names.values() if names else ())
-    reference = ImageRef(path.name if path else file.stem, file, split, paired=True, path=path)
-    try:
-        rows = (
-            [(row, line) for row, line in enumerate(read_text(label).splitlines(), 1) if line.strip()] if label else []
-        )
-    except AnchorboxError as error:
-        builder.drop(file, None, str(error))
-        return
-    if (size := builder.measure(reference)) is None:
-        for row, _ in rows:
-            builder.drop(file, row, "the image is missing or unreadable, so its size is unknown")
-        if not rows:
-            builder.drop(file, None, "the image is missing or unreadable")
-        return
-    image, (width, height) = builder.add_image(reference, *size), size
-    for row, line in rows:
-        try:
-            name, (x1, y1, x2, y2) = _parse_row(line, names)
-        except ValueError as error:
-            builder.drop(file, row, str(error))
-        else:
-            builder.add_box(image, row, name, (x1 * width, y1 * height, x2 * width, y2 * height))
-
-
-def _parse_row(line: str, names: Names) -> tuple[str, tuple[float, float, float, float]]:
-    fields = line.replace(";", " ").replace(", ", " ").split()
-    index, *values = map(number, fields if len(fields) > 1 else line.split(","))
-    if not index.is_integer() or index < 0 or (names and int(index) not in names):
-        raise ValueError(f"class {index:g} is not among the {f'{len(names)} ' if names else ''}classes")
-    if len(values) == 4:
-        x, y, width, height = values
-        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    elif len(values) >= 6 and len(values) % 2 == 0:
-        box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    else:
-        raise ValueError(f"{len(values)} numbers follow the class; a box has 4, and a polygon 3 or more pairs")
-    if max(values) > _FAR_OUTSIDE:
-        raise ValueError(f"{max(values):g} is far above 1; YOLO rows are shares of the image, not pixels")
-    return names[int(index)] if names else str(int(index)), box
+        read_labels(None, label, split, scheme, builder)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL.Image import Image
 
 from anchorbox.boxes.formats import convert
-from anchorbox.data.dataset import Dataset
+from anchorbox.data.dataset import NO_CLASS, Dataset
 from anchorbox.data.images import read_images
 from anchorbox.data.verify import with_images
 from anchorbox.errors import AnchorboxError, require_modules
@@ -96,14 +96,18 @@ def score(data: Dataset, found: Sequence[Detections], class_names: Sequence[str]
 
     names = list(dict.fromkeys([*data.class_names, *class_names]))
     relabel = np.array([names.index(name) for name in class_names])
+    # COCO ties each ignore region to a class, so one that holds for all is repeated for each.
+    shared = np.flatnonzero(data.labels == NO_CLASS)
+    boxes = np.concatenate([np.flatnonzero(data.labels != NO_CLASS), shared.repeat(len(names))])
+    labels = np.concatenate([data.labels[data.labels != NO_CLASS], np.tile(np.arange(len(names)), len(shared))])
     truth = hotcoco.COCO.from_arrays(
         [{"id": index, "width": width, "height": height} for index, (width, height) in enumerate(data.sizes.tolist())],
         [{"id": index, "name": name} for index, name in enumerate(names)],
-        data.image_index,
-        data.labels,
-        convert(data.xyxy.astype(np.float64), "xyxy", "xywh"),
-        area=data.area,
-        iscrowd=data.crowd,
+        data.image_index[boxes],
+        labels,
+        convert(data.xyxy[boxes].astype(np.float64), "xyxy", "xywh"),
+        area=data.area[boxes],
+        iscrowd=data.crowd[boxes],
     )
     rows = [
         np.column_stack(

@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, ScalarFormatter
 
-from anchorbox.data.dataset import Dataset, Problem
+from anchorbox.data.dataset import Dataset
 from anchorbox.data.images import read_image
+from anchorbox.data.problems import Problem
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import write_atomically
 from anchorbox.report.style import PALETTE, rendered

@@ -51,14 +51,7 @@ class Trainer:
         self._seed, self._ranks = plan.seed, ranks
         if plan.pretrained:
             network.backbone.freeze_early_layers()
-        with training_autocast(ranks.device):
-            halved = torch.is_autocast_enabled(ranks.device.type)
-        self.optimizer = Optimizer(
-            network,
-            plan.learning_rate,
-            pretrained=plan.pretrained,
-            precision=torch.bfloat16 if halved else torch.float32,
-        )
+        self.optimizer = Optimizer(network, plan.learning_rate, pretrained=plan.pretrained)
         self._objective: nn.Module = _Objective(network)
         if ranks.count > 1:  # A static graph may leave weights unused, as many backbones do.
             self._objective = nn.parallel.DistributedDataParallel(self._objective, static_graph=True)

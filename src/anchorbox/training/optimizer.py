@@ -4,6 +4,7 @@ Muon steps along the nearest orthogonal matrix to the momentum, so rare directio
 torch's own takes no convolutions.
 """
 
+import functools
 import math
 
 import torch
@@ -21,9 +22,9 @@ _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 
 class Optimizer:
-    def __init__(self, network: Network, learning_rate: float, *, pretrained: bool, precision: torch.dtype) -> None:
+    def __init__(self, network: Network, learning_rate: float, *, pretrained: bool) -> None:
         gentle = pretrained and not any(isinstance(layer, nn.BatchNorm2d) for layer in network.backbone.modules())
-        self._precision, self._weights = precision, {n: w for n, w in network.named_parameters() if w.requires_grad}
+        self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._rates = {
             name: learning_rate * (_UNNORMALISED_RATE if gentle and name.startswith("backbone.") else 1)
             for name in self._weights
@@ -51,7 +52,7 @@ class Optimizer:
                 continue
             momentum.lerp_(weight.grad, 1 - _MOMENTUM)
             ahead = weight.grad.lerp_(momentum, _MOMENTUM).movedim(1, -1)  # Channels last, as it lies in memory.
-            direction = _orthogonal(ahead.flatten(1).to(self._precision))
+            direction = _orthogonal(ahead.flatten(1))
             size = share * self._rates[name] * _MUON_RATE * weight.norm().clamp(1e-3) / min(direction.shape) ** 0.5
             weight.movedim(1, -1).addcmul_(direction.reshape(ahead.shape), size, value=-1)
 
@@ -80,12 +81,17 @@ def _is_hidden(name: str, weight: Tensor) -> bool:
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """Drives every singular value to about 1 with an odd polynomial, which needs only matrix products."""
+    """Drives every singular value to about 1 with an odd polynomial, which needs only matrix products.
+
+    Each round multiplies by a polynomial of the small Gram matrix, so the rounds are composed there and applied once.
+    """
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     linear, cubic, quintic = _NEWTON_SCHULZ
     matrix = matrix / matrix.norm().clamp(1e-12)
+    gram, factors = matrix @ matrix.T, list[Tensor]()
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal().add_(linear)
+    return functools.reduce(torch.matmul, [*reversed(factors), matrix])

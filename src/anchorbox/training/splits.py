@@ -1,13 +1,15 @@
 """The images that a run learns from, and those that it is validated on."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from anchorbox.data.dataset import Dataset, review
-from anchorbox.data.load import load_dataset
+from anchorbox.data.dataset import Dataset
+from anchorbox.data.load import MissingSplitError, load_dataset
+from anchorbox.data.problems import review
 from anchorbox.data.verify import with_images
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import PathLike
@@ -33,7 +35,9 @@ def load_splits(
     data: PathLike, images: PathLike | None, seed: int, strict: bool, say: Callable[[str], object]
 ) -> Splits:
     training = with_images(load_dataset(data, "train", images=images))
-    validation = load_dataset(data, "val", images=images) if "val" in training.splits else None
+    validation = None
+    with contextlib.suppress(MissingSplitError):  # A file named for a split may prove to hold no labels.
+        validation = load_dataset(data, "val", images=images) if "val" in training.splits else None
     if validation:
         validation = with_images(validation)
     problems = training.problems + (validation.problems if validation is not None else [])

@@ -9,6 +9,7 @@ import yaml
 from anchorbox.anchors.configs.expressions import Unknown, evaluate_text, known
 from anchorbox.errors import AnchorboxError, AnchorboxWarning
 from anchorbox.files import read_text
+from anchorbox.yaml_text import parse_yaml
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
@@ -23,10 +24,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         return Unknown(f"the tag {tag} ({path}, line {node.start_mark.line + 1})")
 
     Loader.add_multi_constructor("", tagged)
-    try:
-        document = yaml.load(read_text(path), Loader)
-    except yaml.YAMLError as error:
-        raise AnchorboxError(f"{path} is not valid YAML: {error}") from error
+    document = parse_yaml(read_text(path), path, Loader)
     return document if isinstance(document, dict) else {}
 
 

@@ -52,7 +52,7 @@ class Evaluator:
             return self._evaluate(node, names)
         except AnchorboxError:
             raise
-        except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return self.unknown(node)
 
     def unknown(self, node: ast.expr | ast.stmt) -> Unknown:
@@ -121,5 +121,5 @@ class Evaluator:
 def evaluate_text(text: str, source: str) -> Any:
     try:
         return Evaluator(source)(ast.parse(text.strip(), mode="eval").body, {})
-    except SyntaxError, MemoryError:
+    except (SyntaxError, MemoryError):
         return Unknown(f"`{text[:60]}` ({source})")
