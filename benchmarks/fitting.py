@@ -1,5 +1,6 @@
 """`fit` and `audit` on real labelled sets: coverage, and speed beside the k-means and mutation method."""
 
+import functools
 import statistics
 import time
 
@@ -9,8 +10,6 @@ from scipy.cluster.vq import kmeans
 
 import anchorbox as ab
 from benchmarks.shared_data import unpacked
-from benchmarks.startup import command
-from benchmarks.timing import in_new_process
 
 SETS = {
     "COCO sample": ("coco", "merged.json"),
@@ -57,16 +56,23 @@ def uncovered(data, spec):
     return result.uncovered / result.objects
 
 
-def main():
-    sets = {name: ab.load_dataset(path_of(name)) for name in SETS}
-    print("| Set | Uncovered, stock | Uncovered, fitted (median of 3 seeds) |\n| --- | --: | --: |")
-    for name, data in sets.items():
-        fitted = [uncovered(data, ab.fit(data, "detectron2-retinanet", seed=seed).spec) for seed in range(3)]
-        print(
-            f"| {name} | {uncovered(data, 'detectron2-retinanet'):.1%} | {statistics.median(fitted):.1%} |", flush=True
-        )
+@functools.cache
+def loaded(name):
+    return ab.load_dataset(path_of(name))
 
-    print("\n| Set | Method | Seconds | Uncovered | Mean best IoU |\n| --- | --- | --: | --: | --: |")
+
+def coverage():
+    print("| Set | Uncovered, stock | Uncovered, fitted (median of 3 seeds) |\n| --- | --: | --: |")
+    for name in SETS:
+        data = loaded(name)
+        fitted = [uncovered(data, ab.fit(data, "detectron2-retinanet", seed=seed).spec) for seed in range(3)]
+        stock = uncovered(data, "detectron2-retinanet")
+        print(f"| {name} | {stock:.1%} | {statistics.median(fitted):.1%} |", flush=True)
+
+
+def main():
+    sets = {name: loaded(name) for name in ("COCO sample", "VOC 2007 test", "WIDER FACE train")}
+    print("| Set | Method | Seconds | Uncovered | Mean best IoU |\n| --- | --- | --: | --: | --: |")
     ab.fit(sets["COCO sample"], "yolov5")
     for name in ("VOC 2007 test", "WIDER FACE train"):
         ours, theirs = (
@@ -78,6 +84,3 @@ def main():
             print(
                 f"| {name} | {method} | {seconds:.2f} | {result.uncovered:,} | {result.mean_best_iou:.3f} |", flush=True
             )
-
-    seconds, megabytes = in_new_process(command("audit", path_of("WIDER FACE train")), repeats=3)
-    print(f"\n`anchorbox audit` of WIDER FACE train, reading included: {seconds:.1f} s and {megabytes:.0f} MB.")

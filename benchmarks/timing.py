@@ -1,14 +1,15 @@
-"""Side-by-side timing, and the inputs that the benchmarks share."""
+"""Side-by-side time and peak memory."""
 
+import ctypes
+import re
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-import numpy as np
-
-WIDTH, HEIGHT = 1344, 800
 _BURST_SECONDS = 0.03
+_ENOUGH_SECONDS = 3  # A call that has run this long in all is not timed again.
 
 
 def milliseconds(*calls, rounds=5):
@@ -16,28 +17,51 @@ def milliseconds(*calls, rounds=5):
     samples = [[] for _ in calls]
     for _ in range(rounds):
         for call, times in zip(calls, samples, strict=True):
-            started, count = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - started) < _BURST_SECONDS or not count:
+            if sum(times) > 1000 * _ENOUGH_SECONDS:
+                continue
+            started, count = _now(), 0
+            while time.perf_counter() - started < _BURST_SECONDS or not count:
                 call()
                 count += 1
-            times.append(1000 * elapsed / count)
+            times.append(1000 * (_now() - started) / count)
     return [statistics.median(times) for times in samples]
 
 
-def header(peer):
-    print(f"| Operation | {peer} (ms) | anchorbox, NumPy (ms) | anchorbox, torch (ms) | Faster by |")
-    print("| --- | --: | --: | --: | --: |")
+def _now():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
-def compare(name, peer, with_numpy, with_torch, rounds=5):
-    """One table row. The ratio is for the slower of our two interfaces; either may be None."""
-    theirs, *ours = milliseconds(peer, *filter(None, (with_numpy, with_torch)), rounds=rounds)
-    cells = [figure(ours[place]) if call else "" for place, call in ((0, with_numpy), (-1, with_torch))]
-    print(f"| {name} | {figure(theirs)} | {' | '.join(cells)} | {figure(theirs / max(ours))}x |", flush=True)
+def with_peak(call, device="cpu"):
+    """The call's result, and the megabytes that it added at its peak. Needs Linux."""
+    if device == "cuda":
+        cuda = sys.modules["torch"].cuda
+        cuda.reset_peak_memory_stats()
+        before = cuda.memory_allocated()
+        return call(), (cuda.max_memory_allocated() - before) / 1e6
+    ctypes.CDLL(None).malloc_trim(0)  # Freed memory would be used again without showing.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status("VmRSS")
+    return call(), max(_status("VmHWM") - before, 0)
+
+
+def _status(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def header(*columns, left=1):
+    print(f"| {' | '.join(columns)} |\n|{' --- |' * left}{' --: |' * (len(columns) - left)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(cell if isinstance(cell, str) else figure(cell) for cell in cells)} |", flush=True)
 
 
 def figure(value):
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+    return (
+        "" if value is None else f"{value:,.0f}" if value >= 9.95 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+    )
 
 
 def in_new_process(code, repeats=5):
@@ -47,18 +71,5 @@ def in_new_process(code, repeats=5):
     for _ in range(repeats + 1):
         started = time.perf_counter()
         output = subprocess.run([sys.executable, "-c", f"{code}\n{peak}"], capture_output=True, check=True).stdout
-        runs.append((time.perf_counter() - started, int(output.split()[-1]) / 1024))
+        runs.append((time.perf_counter() - started, int(output.split()[-1]) * 1024 / 1e6))
     return [statistics.median(column) for column in zip(*runs[1:], strict=True)]
-
-
-def objects(rng, count, median, width=WIDTH, height=HEIGHT):
-    """Placed uniformly, with a log-normal size (sigma 0.8) and a little variation in shape."""
-    center = rng.uniform(0, 1, (count, 2)) * (width, height)
-    size = median * np.exp(rng.normal(0, 0.8, (count, 1)) + rng.normal(0, 0.25, (count, 2)))
-    return np.hstack([center - size / 2, center + size / 2]).astype(np.float32)
-
-
-def clustered(rng, count):
-    """20 boxes around each object, with corners jittered by 8% of its side."""
-    boxes = objects(rng, -(-count // 20), 50).repeat(20, axis=0)[:count]
-    return (boxes + rng.normal(0, 0.08, boxes.shape) * np.tile(boxes[:, 2:] - boxes[:, :2], 2)).astype(np.float32)

@@ -6,7 +6,8 @@ import torch
 from torchvision import ops
 
 import anchorbox as ab
-from benchmarks.timing import compare, header, objects
+from benchmarks.inputs import objects
+from benchmarks.timing import figure, header, milliseconds, row
 
 GRID = ab.preset("yolov5").grid(width=640, height=640)
 CENTERS, SIDES = np.hsplit(GRID.boxes("cxcywh"), 2)
@@ -70,6 +71,11 @@ def dense_assignment(image, cxcywh, shapes):
     return [torch.cat(column) for column in zip(*found, strict=True)]
 
 
+def compare(name, *calls):
+    theirs, *ours = milliseconds(*calls)
+    row(name, theirs, *ours, f"{figure(theirs / max(ours))}x")
+
+
 def main():
     rng = np.random.default_rng()
     raw = raw_output(rng)
@@ -79,7 +85,7 @@ def main():
         "torch + torchvision": lambda: with_torchvision(tensor),
         "NumPy + OpenCV that filters logits first": lambda: with_opencv(raw, True),
     }
-    header("Peer")
+    header("Operation", "Peer (ms)", "NumPy (ms)", "torch (ms)", "Faster by")
     for name, peer in peers.items():
         assert np.allclose(ab.postprocess(GRID, raw)[0].scores, peer()[0], atol=1e-5)
         compare(

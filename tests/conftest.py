@@ -9,7 +9,6 @@ import torch
 
 import anchorbox as ab
 from anchorbox.arrays import to_numpy
-from anchorbox.cli.main import run
 from anchorbox.kernels import dispatch
 from benchmarks import shared_data
 
@@ -103,6 +102,8 @@ def trained(shapes, tmp_path_factory):
 
 @pytest.fixture
 def cli(capsys):
+    from anchorbox.cli.main import run  # Not above: the kernels' tests also run on Python 3.12.
+
     def call(*arguments):
         status = run([str(each) for each in arguments])
         out, err = capsys.readouterr()

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +149,8 @@ def test_saved_tables_hold_the_same_numbers(cli, tmp_path):
     except FileNotFoundError:
         pytest.skip("no C compiler")
     assert subprocess.check_output(tmp_path / "main") == saved.tobytes()
+
+
+def test_layouts_load_when_they_are_the_first_name_used():
+    code = "import anchorbox; print(anchorbox.layouts.PyramidLayout.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "PyramidLayout\n"

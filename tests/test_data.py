@@ -6,7 +6,7 @@ import supervision
 from PIL import Image
 
 import anchorbox as ab
-from anchorbox.data.images import read_image
+from anchorbox.data.images import image_size, read_image
 from anchorbox.data.verify import with_images
 from tests.label_files import problems, write
 from tests.oracles import assert_close, assert_equal
@@ -166,6 +166,16 @@ def test_p22_exif_orientation_is_applied_everywhere(tmp_path):
     assert checked.xyxy.tolist() == [[2, 2, 18, 18]]
     assert "say 400 x 300, but" in checked.problems[0].cause
     assert [problem.action for problem in checked.problems] == ["dropped", "repaired", "dropped"]
+
+
+@pytest.mark.parametrize("orientation", range(9))
+@pytest.mark.parametrize("how", ["<", ">", "xmp"])
+def test_the_size_in_the_header_is_the_size_as_shown(orientation, how, tmp_path):
+    exif = Image.Exif()
+    exif.endian, exif[0x010E], exif[0x0112] = how, "a long description" * 500, orientation
+    tags = {"xmp": f'<x tiff:Orientation="{orientation}"/>'.encode()} if how == "xmp" else {"exif": exif}
+    Image.new("RGB", (300, 20)).save(tmp_path / "a.jpg", progressive=orientation % 2, icc_profile=bytes(9000), **tags)
+    assert image_size(tmp_path / "a.jpg") == read_image(tmp_path / "a.jpg").size
 
 
 @pytest.mark.parametrize(

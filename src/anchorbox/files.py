@@ -1,5 +1,6 @@
 """Reading and writing users' files."""
 
+import contextlib
 import io
 import os
 import secrets
@@ -13,17 +14,23 @@ type PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 4 << 30  # COCO's training labels are a ninth of this.
 
+_WITHOUT_WAITING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
 
 def read_bytes(path: Path, most: int | None = None) -> bytes:
     """An ordinary file, or its first `most` bytes. A pipe or a device might never end."""
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise AnchorboxError(f"{path} is not an ordinary file.")
-        if most is None and status.st_size > MAX_FILE_BYTES:
-            raise AnchorboxError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GB. Split it.")
-        with io.FileIO(path) as file:
-            return file.readall() if most is None else file.read(most)
+        descriptor = os.open(path, _WITHOUT_WAITING)
+        try:
+            if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                raise AnchorboxError(f"{path} is not an ordinary file.")
+            if most is not None:
+                return os.read(descriptor, min(most, status.st_size))
+            if status.st_size > MAX_FILE_BYTES:
+                raise AnchorboxError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GB. Split it.")
+            return io.FileIO(descriptor, closefd=False).readall()
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise AnchorboxError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -38,10 +45,14 @@ def read_text(path: Path) -> str:
 def write_atomically(path: PathLike, content: bytes) -> None:
     """Write `path` whole or not at all, so that a full disk or Ctrl-C leaves the old file as it was."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise AnchorboxError(f"{path} is a folder or a device. Give the name of a file to write.")
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:
+            with contextlib.suppress(OSError):  # A private file stays private.
+                draft.chmod(target.stat().st_mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

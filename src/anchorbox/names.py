@@ -3,6 +3,7 @@
 from typing import Literal
 
 type BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx", "cycxhw", "xyxy-inclusive"]
+type Size = tuple[int, int]  # Width and height.
 type Framework = Literal[
     "torchvision",
     "detectron2",

@@ -9,8 +9,7 @@ from anchorbox.anchors.grid import AnchorGrid, lay_levels
 from anchorbox.anchors.presets import preset, preset_names
 from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.errors import AnchorboxError
-
-type Size = tuple[int, int]
+from anchorbox.names import Size
 
 _SIDES = range(32, 2049, 32)
 _USUAL_SIZES = [(side, side) for side in (*_SIDES, 300)] + [

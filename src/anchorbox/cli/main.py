@@ -1,6 +1,7 @@
 """The `anchorbox` command. Each command imports what it needs when it runs, so `--help` stays quick."""
 
 import io
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,6 +10,8 @@ from cyclopts import App, Parameter
 
 from anchorbox.cli import anchors, detect, train, tune
 from anchorbox.errors import AnchorboxError, AnchorboxWarning
+
+_MOST_PIXELS = 1_000_000_000
 
 app = App(
     name="anchorbox",
@@ -44,8 +47,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
             _complain(f"Error: {error}")
         except OSError as error:
             _complain(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
-        except MemoryError:
-            _complain("Error: out of memory. Use a smaller --size, or fewer anchors.")
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
+                raise  # torch has no class of its own for running out on a CPU.
+            _complain("Error: out of memory. Use a smaller --size or --batch-size, or fewer anchors.")
     return 1
 
 
@@ -58,4 +63,7 @@ def _complain(message: str) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the console cannot show must not stop a command.
         sys.stdout.reconfigure(errors="backslashreplace")
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2  # Pillow refuses at twice this. Its own limit is below a phone's photos.
     sys.exit(run())

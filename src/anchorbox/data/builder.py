@@ -66,7 +66,7 @@ class Builder:
     def add_image(self, image: ImageRef, *stated: object) -> int:
         """`stated` is the width and height, if the format has them. A missing or impossible size is measured."""
         size = (_side(stated[0]), _side(stated[1])) if stated else (0, 0)
-        if not all(size):
+        if 0 in size:
             cause = "size {} x {} is not usable".format(*stated) if any(stated) or 0 in stated else "no size"
             size = self.measure(image) or (0, 0)
             if not all(size):
@@ -185,8 +185,10 @@ def number(text: str | None) -> float:
 
 
 def _side(value: object) -> int:
+    if type(value) is int and 0 <= value < _LARGEST:
+        return value
     try:
         side = number(value)  # type: ignore[arg-type]
-    except ValueError:
+    except ValueError, OverflowError:
         return 0
     return round(side) if 1 <= side < _LARGEST else 0

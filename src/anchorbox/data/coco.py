@@ -58,22 +58,24 @@ def _read(file: Path, split: str | None, builder: Builder) -> None:
     content = decode_file(file, _File, "COCO JSON, with images, categories and annotations")
     categories = [category for _, category in decode_rows(content.categories, _Category, "category", file, builder)]
     categories.sort(key=lambda category: (len(str(category.id)), str(category.id)))
-    names = {str(category.id): str(category.name).strip() or str(category.id) for category in categories}
+    names: dict[Id, str] = {str(category.id): str(category.name).strip() or str(category.id) for category in categories}
     builder.declare_classes(names.values())
+    names |= {category.id: names[str(category.id)] for category in categories}
 
-    images: dict[str, int] = {}
+    # Ids are kept as written and as text, since tools mix 7 with "7".
+    images: dict[Id, int] = {}
     for row, image in decode_rows(content.images, _Image, "image", file, builder):
         if (key := str(image.id)) in images:
             builder.drop(file, row, f"image id {image.id} is used twice; its boxes stay with the first")
         else:
             reference = ImageRef(image.file_name or key, file, split, row=row)
-            images[key] = builder.add_image(reference, image.width, image.height)
+            images[key] = images[image.id] = builder.add_image(reference, image.width, image.height)
 
     for row, item in decode_rows(content.annotations, _Annotation, "annotation", file, builder):
         try:
-            if (index := images.get(str(item.image_id))) is None:
+            if (index := images.get(item.image_id)) is None and (index := images.get(str(item.image_id))) is None:
                 raise ValueError(f"image_id {item.image_id!r} is not among the images")
-            if (name := names.get(str(item.category_id))) is None:
+            if (name := names.get(item.category_id) or names.get(str(item.category_id))) is None:
                 raise ValueError(f"category_id {item.category_id!r} is not among the categories")
             area = math.nan if item.area is None else item.area
             builder.add_box(index, row, name, _box(item), bool(item.iscrowd), area)
@@ -92,6 +94,6 @@ def _box(item: _Annotation) -> Box:
         raise ValueError(f"bbox has {len(item.bbox)} numbers, not x, y, width and height")
     x, y, width, height = item.bbox
     box = x, y, x + width, y + height
-    if isinstance(item.attributes, dict) and isinstance(angle := item.attributes.get("rotation"), int | float):
+    if item.attributes and isinstance(item.attributes, dict) and isinstance(angle := item.attributes.get("rotation"), int | float):
         return turned(box, angle)  # As CVAT writes a rotated box.
     return box

@@ -11,6 +11,7 @@ import msgspec
 from PIL import ExifTags, Image, ImageOps
 
 from anchorbox.boxes.letterbox import as_rgb_image
+from anchorbox.data.jpeg_size import upright_jpeg_size
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
 
@@ -38,6 +39,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height as the image is shown, from its header."""
+    if size := upright_jpeg_size(path):
+        return size
     with _opened(path) as image:
         # A PNG would be decoded whole in search of a tag that its header lacks.
         tagged = image.format != "PNG" or "exif" in image.info

@@ -1,5 +1,6 @@
 """Where a YOLO set keeps its files: Ultralytics and Roboflow (`data.yaml`), Darknet (`obj.data`), or bare folders."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -165,7 +166,7 @@ def _read_folder(
     builder: Builder,
     labels: list[str] | None = None,
 ) -> None:
-    labels = sorted(entry.name for entry in folder.iterdir()) if labels is None else labels
+    labels = sorted(os.listdir(folder)) if labels is None else labels  # noqa: PTH208
     by_stem = {name[:-4].lower(): folder / name for name in _label_files(labels)}
     unpaired = dict(by_stem)
     for name in files:

@@ -31,7 +31,7 @@ def read_labels(path: Path | None, label: Path | None, split: str | None, scheme
     except AnchorboxError as error:
         builder.drop_file(file, error)
         return
-    rows = [(row, line) for row, line in enumerate(lines, 1) if line.strip()]
+    rows = [(row, line) for row, line in enumerate(lines, 1) if line and not line.isspace()]
     if (size := builder.measure(reference)) is None:
         for row, _ in rows:
             builder.drop(file, row, "the image is missing or unreadable, so its size is unknown")
@@ -56,7 +56,7 @@ def _parse_row(line: str, scheme: Scheme) -> tuple[str, Box]:
         cells = [field.replace(",", ".") for field in fields] if len(fields) > 1 else line.split(",")
         index, *values = map(number, cells)
     names, keypoints = scheme
-    if not index.is_integer() or index < 0 or (names and int(index) not in names):
+    if (name := names.get(index) if names else _unnamed(index)) is None:  # type: ignore[call-overload]
         raise ValueError(f"class {index:g} is not among the {f'{len(names)} ' if names else ''}classes")
     values = values[:4] if keypoints else values
     if len(values) == 4:
@@ -66,4 +66,8 @@ def _parse_row(line: str, scheme: Scheme) -> tuple[str, Box]:
     else:
         raise ValueError(f"{len(values)} numbers follow the class; a box has 4, and a polygon 3 or more pairs")
     require_shares(values, "YOLO")
-    return names[int(index)] if names else str(int(index)), box
+    return name, box
+
+
+def _unnamed(index: float) -> str | None:
+    return str(int(index)) if index.is_integer() and index >= 0 else None

@@ -41,20 +41,24 @@ class Batches:
 
     def stream(self, steps: range, threads: int) -> Iterator[list[Sample]]:
         """`steps` ends where the run does."""
-        batch = functools.partial(self._batch, plain_from=(1 - _PLAIN_END) * steps.stop)
+
+        def batch(step: int) -> list[Sample]:
+            return self.batch(step, step / steps.stop)
+
         if not threads:
             yield from map(batch, steps)
             return
         with ThreadPoolExecutor(threads) as pool:
             yield from pool.map(batch, steps, buffersize=2 * threads)
 
-    def _batch(self, step: int, plain_from: float) -> list[Sample]:
+    def batch(self, step: int, progress: float) -> list[Sample]:
+        """`progress` is the share of the run that is done."""
         data, (epoch, within), samples = self.data, divmod(step, len(self)), []
         images = _shuffled(len(data), len(self), self.batch_size, self.seed, epoch)[within].tolist()
         width, height = np.max([self._fits[image].canvas for image in images], axis=0).tolist()
         for place, image in list(enumerate(images))[self._share]:
             rng = np.random.default_rng([self.seed, step, place, 1])
-            mosaic = step < plain_from and rng.random() < _MOSAIC_SHARE
+            mosaic = progress < 1 - _PLAIN_END and rng.random() < _MOSAIC_SHARE
             chosen = [image, *rng.integers(len(data), size=(MOSAIC_IMAGES - 1) * mosaic).tolist()]
             samples.append(augment(list(map(self._source, chosen)), (width, height), rng))
         return samples

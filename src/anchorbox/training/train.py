@@ -12,7 +12,7 @@ from anchorbox.errors import AnchorboxError
 from anchorbox.files import PathLike
 from anchorbox.inference.evaluation import Metrics
 from anchorbox.models.families import build
-from anchorbox.names import DEFAULT_BACKBONE, DEFAULT_FAMILY, DEFAULT_LEARNING_RATE, Family
+from anchorbox.names import DEFAULT_BACKBONE, DEFAULT_FAMILY, DEFAULT_LEARNING_RATE, Family, Size
 from anchorbox.training.design import design, schedule
 from anchorbox.training.folder import RunFolder
 from anchorbox.training.loop import Trainer
@@ -20,7 +20,7 @@ from anchorbox.training.ranks import Ranks, joined
 from anchorbox.training.record import Plan, Record
 from anchorbox.training.session import Listener, Session
 from anchorbox.training.splits import load_splits
-from anchorbox.tuning.placement import Size, input_size
+from anchorbox.tuning.placement import input_size
 
 _SILENT = Listener()
 

@@ -13,8 +13,9 @@ from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.arrays import Bools, Ints
 from anchorbox.data.dataset import Dataset
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import Size
 from anchorbox.tuning.measure import CAUSES, MIN_CELLS, Outcome, measure
-from anchorbox.tuning.placement import Size, input_size, place
+from anchorbox.tuning.placement import input_size, place
 
 DEFAULT_ANCHORS = "torchvision-retinanet"
 SIZE_EDGES = (8, 16, 32, 64, 128, 256)

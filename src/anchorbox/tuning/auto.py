@@ -15,9 +15,10 @@ from anchorbox.anchors.rules import ATSS
 from anchorbox.anchors.spec import PAD_MULTIPLE, AnchorSpec
 from anchorbox.arrays import Floats
 from anchorbox.data.dataset import Dataset
+from anchorbox.names import Size
 from anchorbox.tuning.fit import fit
 from anchorbox.tuning.measure import MIN_CELLS, measure
-from anchorbox.tuning.placement import Placed, Size, place
+from anchorbox.tuning.placement import Placed, place
 
 USUAL_SIDE = 320
 

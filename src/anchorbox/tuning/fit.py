@@ -14,10 +14,11 @@ from anchorbox.anchors.rules import MaxIoU
 from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.data.dataset import Dataset
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import Size
 from anchorbox.settings import Count, checked
 from anchorbox.tuning.audit import DEFAULT_ANCHORS, NOTABLE, Audit, audit
 from anchorbox.tuning.measure import MIN_CELLS
-from anchorbox.tuning.placement import Size, input_size, place
+from anchorbox.tuning.placement import input_size, place
 from anchorbox.tuning.search import SAMPLE, distinct_shapes, search
 
 _LEAST_OBJECTS = 30

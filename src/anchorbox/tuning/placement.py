@@ -10,9 +10,8 @@ from anchorbox.anchors.spec import PAD_MULTIPLE, AnchorSpec
 from anchorbox.arrays import Floats, Ints
 from anchorbox.data.dataset import Dataset
 from anchorbox.errors import AnchorboxError
+from anchorbox.names import Size
 from anchorbox.settings import Count, checked
-
-type Size = tuple[int, int]
 
 
 def input_size(size: int | Size) -> Size:
