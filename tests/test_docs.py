@@ -58,7 +58,8 @@ def test_the_pictures_can_be_drawn_again(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / (file or page.name)).exists()
+        target = page.parent / (file or page.name)
+        assert target.exists()
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if section else [""]
         assert section in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 

@@ -171,6 +171,12 @@ def test_each_csv_form_as_people_save_it(text, tmp_path):
     assert (data.sizes.tolist(), data.class_names, data.problems) == ([[200, 100]] * 2, ["猫"], [])
 
 
+def test_one_sure_decimal_comma_settles_a_files_other_numbers(tmp_path):
+    text = "filename;width;height;class;xmin;ymin;xmax;ymax\na.jpg;1.920;1 080;x;0,5;2,125;1.300;1.000,5\n"
+    data = ab.load_dataset(write(tmp_path / "a.csv", text))
+    assert (data.xyxy.tolist(), data.sizes.tolist()) == ([[0.5, 2.125, 1300, 1000.5]], [[1920, 1080]])
+
+
 def test_classes_csv_sets_the_order_and_exposes_a_slip(tmp_path):
     write(tmp_path / "a.jpg")
     write(tmp_path / "classes.csv", "cat,1\ndog,0\n")

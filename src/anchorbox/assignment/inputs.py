@@ -35,7 +35,7 @@ def per_image_boxes(boxes: Any, name: str, dtype: DTypeLike | None = None) -> tu
 
 def padded_boxes(boxes: Any, name: str, gpu: Array, *, double: bool = False) -> Array:
     """(B, G, 4) NumPy, or on the device of `gpu`. Boxes on the host are checked now, and others by a kernel."""
-    images = boxes if is_batch(boxes) else [boxes]
+    images: Any = boxes if is_batch(boxes) else [boxes]
     if gpu is None or not uses_triton(leader(*images) if isinstance(images, list | tuple) else images):
         return padded(per_image_boxes(boxes, name, np.float64 if double else np.float32)[0], NO_BOX, gpu)
     dtype = namespace(gpu).float64 if double else namespace(gpu).float32

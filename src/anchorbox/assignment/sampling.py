@@ -49,7 +49,7 @@ def mine_hard_negatives(assignment: Assignment, losses: Array, *, ratio: float =
         losses: Each anchor's loss as background, shaped like `box_index`. Ties go to the lowest anchor.
     """
     ratio, on_gpu = HardNegatives(ratio=ratio).ratio, uses_triton(assignment.box_index)
-    index = _rows(assignment.box_index) if on_gpu else assignment.host_index
+    index: Array = _rows(assignment.box_index) if on_gpu else assignment.host_index
     values = _rows(like(losses, index) if on_gpu else to_numpy(losses, "losses"))
     if values.shape != index.shape:
         raise AnchorboxError(f"losses has shape {tuple(values.shape)}; it must match box_index, {tuple(index.shape)}.")

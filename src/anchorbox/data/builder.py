@@ -1,5 +1,6 @@
 """Collects what readers find, then checks every box at once. A bad row becomes a Problem and never costs the set."""
 
+import itertools
 import math
 import warnings
 from array import array
@@ -96,6 +97,20 @@ class Builder:
         label = self._classes.setdefault(name, len(self._classes))
         self._boxes.fromlist([*xyxy, image, row, label, crowd or name is None, area])
 
+    def add_boxes(
+        self,
+        images: list[int],
+        rows: list[int],
+        names: list[str],
+        xyxy: Floats,
+        crowd: list[bool],
+        areas: list[float | None],
+    ) -> None:
+        for name in set(names):
+            self._classes.setdefault(name, len(self._classes))
+        columns = images, rows, map(self._classes.get, names), crowd, areas
+        self._boxes.frombytes(np.column_stack([xyxy, *(np.fromiter(each, float) for each in columns)]).tobytes())
+
     def _warn_of_twins(self, names: list[str]) -> None:
         """`Car` and `car` are usually a slip, but `A` and `a` may be two letters to read, so neither is guessed."""
         first: dict[str, str] = {}
@@ -105,44 +120,46 @@ class Builder:
                 warnings.warn(f"{message} They are kept apart; if they are one, rename it.", AnchorboxWarning, 4)
 
     def finish(self, splits: tuple[str, ...]) -> Dataset:
-        table = np.frombuffer(self._boxes).reshape(-1, 9)
-        table = table[np.argsort(table[:, 4], kind="stable")]
-        xyxy, (image, row, label, crowd), area = table[:, :4], table[:, 4:8].T.astype(np.int64), table[:, 8]
-        sizes = np.array(self._sizes, np.int64).reshape(-1, 2)
-        alive = np.ones(len(table), np.bool_)
+        rows = np.frombuffer(self._boxes).reshape(-1, 9)
+        order = np.argsort(rows[:, 4] * 2**28 + rows[:, 5], kind="stable")  # By image, then row.
+        columns = rows.T.take(order, axis=1)  # NumPy is several times quicker along columns than across four numbers.
+        xyxy, (image, row, label, crowd), area = columns[:4], columns[4:8].astype(np.int64), columns[8]
+        sizes = np.fromiter(itertools.chain.from_iterable(self._sizes), np.int64).reshape(-1, 2)
+        alive = np.ones(len(order), np.bool_)
 
-        def report(rows: Bools, cause: str, *, fatal: bool = True) -> None:
-            for index in np.flatnonzero(rows & alive):
-                corners = ", ".join(f"{value:g}" for value in xyxy[index])
+        def report(boxes: Bools, cause: str, *, fatal: bool = True) -> None:
+            for index in np.flatnonzero(boxes & alive):
+                corners = ", ".join(f"{value:g}" for value in xyxy[:, index])
                 note = self.drop if fatal else self.repair
                 note(self._images[image[index]].label_file, int(row[index]), f"box [{corners}] {cause}")
             if fatal:
-                alive[rows] = False
+                alive[boxes] = False
 
-        report(~(np.abs(xyxy) < _LARGEST).all(axis=1), "is not finite, or far too large")
-        report((xyxy[:, 2:] < xyxy[:, :2]).any(axis=1), "ends before it starts; it may be x, y, width, height")
-        report(_is_flat(np.where(alive[:, None], xyxy, 0)), "has no area")
-        limits = np.tile(sizes[image], 2)
-        inside = np.where(alive[:, None], np.where(limits > 0, xyxy.clip(0, limits), xyxy), 0)
+        report(~(np.abs(xyxy) < _LARGEST).all(axis=0), "is not finite, or far too large")
+        report((xyxy[2:] < xyxy[:2]).any(axis=0), "ends before it starts; it may be x, y, width, height")
+        inside = np.where(alive, xyxy, 0)
+        report(_is_flat(inside), "has no area")
+        limits = np.tile(sizes.T, (2, 1)).astype(float).take(image, axis=1)
+        np.clip(inside, 0, limits, out=inside, where=limits > 0)
         report(_is_flat(inside), "lies outside its image")
-        report((np.abs(inside - xyxy) > _ROUNDING * limits).any(axis=1), "was clipped to its image", fatal=False)
-        report(_repeats(np.column_stack([inside, image, label, crowd])), "repeats an earlier one")
+        report((np.abs(inside - xyxy) > _ROUNDING * limits).any(axis=0), "was clipped to its image", fatal=False)
+        report(_repeats([*inside, image, label, crowd]), "repeats an earlier one")
 
-        used = set(label[alive].tolist())
+        used = set(np.bincount(label[alive]).nonzero()[0].tolist())
         met = {name for name, index in self._classes.items() if index in used and name is not None}
         names = [*self._declared, *sorted(met.difference(self._declared))]
         self._warn_of_twins(names[len(self._declared) :])
         places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
         relabel = np.array([places.get(name, NO_CLASS) for name in self._classes], np.int64)
-        kept = inside[alive]
+        kept = inside.compress(alive, axis=1)
         return Dataset(
             source=self.source,
             images=tuple(self._images),
             sizes=sizes,
-            xyxy=kept.astype(np.float32),
+            xyxy=kept.T.astype(np.float32, order="C"),
             labels=relabel[label[alive]],
             crowd=crowd[alive].astype(np.bool_),
-            area=np.where(area[alive] >= 0, area[alive], (kept[:, 2:] - kept[:, :2]).prod(axis=1)),
+            area=np.where(area[alive] >= 0, area[alive], (kept[2:] - kept[:2]).prod(axis=0)),
             image_index=image[alive],
             class_names=names,
             label_problems=self.problems,
@@ -152,19 +169,20 @@ class Builder:
 
 
 def _is_flat(xyxy: Floats) -> Bools:
-    """As the boxes will be stored: in float32."""
+    """Of (4, M) corners, as they will be stored: in float32."""
     stored = xyxy.astype(np.float32)
-    return (stored[:, 2:] <= stored[:, :2]).any(axis=1)
+    return (stored[2:] <= stored[:2]).any(axis=0)
 
 
-def _repeats(rows: np.ndarray) -> Bools:
+def _repeats(columns: list[np.ndarray]) -> Bools:
     """True for each row that equals an earlier one."""
     # Sorting one number a row is many times quicker, and leaves few rows to compare whole.
-    keys = sum(column * math.pi**place for place, column in enumerate(rows.T))
+    keys = np.sum([column * math.pi**place for place, column in enumerate(columns)], axis=0)
     ordered = np.sort(keys)
     repeated = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
     suspects = np.flatnonzero(repeated)
-    repeated[suspects[np.unique(rows[suspects], axis=0, return_index=True)[1]]] = False
+    rows = np.column_stack([column[suspects] for column in columns])
+    repeated[suspects[np.unique(rows, axis=0, return_index=True)[1]]] = False
     return repeated
 
 

@@ -1,5 +1,6 @@
 """COCO JSON: one file a split. A segmentation is parsed only where there is no box."""
 
+import contextlib
 import itertools
 import math
 from functools import partial
@@ -7,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from anchorbox.data.builder import Builder, Part
 from anchorbox.data.finder import ImageRef
 from anchorbox.data.json_files import decode_file, decode_rows, files_of
 from anchorbox.data.listing import Listing
 from anchorbox.data.shapes import Box, around, turned
+from anchorbox.files import read_bytes
 
 type Id = int | str
 
@@ -41,10 +44,10 @@ class _Annotation(msgspec.Struct, gc=False):
     attributes: Any = None
 
 
-class _File(msgspec.Struct):
-    images: list[msgspec.Raw]
-    categories: list[msgspec.Raw]
-    annotations: list[msgspec.Raw] = []
+class _File[Image, Category, Annotation](msgspec.Struct):
+    images: list[Image]
+    categories: list[Category]
+    annotations: list[Annotation] = []
 
 
 def find(listing: Listing) -> list[Part]:
@@ -54,9 +57,26 @@ def find(listing: Listing) -> list[Part]:
     return [Part(split, file, partial(_read, file, split)) for file, split in files]
 
 
+def _rows(file: Path, builder: Builder) -> tuple[dict[int, _Image], dict[int, _Category], dict[int, _Annotation]]:
+    """In one pass, unless something is amiss: then row by row, so that a bad one is dropped alone."""
+    with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
+        sound = msgspec.json.decode(read_bytes(file), type=_File[_Image, _Category, _Annotation], strict=False)
+        return (
+            dict(enumerate(sound.images, 1)),
+            dict(enumerate(sound.categories, 1)),
+            dict(enumerate(sound.annotations, 1)),
+        )
+    raw = decode_file(file, _File[msgspec.Raw, msgspec.Raw, msgspec.Raw], "COCO JSON, with images and categories")
+    return (
+        decode_rows(raw.images, _Image, "image", file, builder),
+        decode_rows(raw.categories, _Category, "category", file, builder),
+        decode_rows(raw.annotations, _Annotation, "annotation", file, builder),
+    )
+
+
 def _read(file: Path, split: str | None, builder: Builder) -> None:
-    content = decode_file(file, _File, "COCO JSON, with images, categories and annotations")
-    categories = [category for _, category in decode_rows(content.categories, _Category, "category", file, builder)]
+    image_rows, category_rows, items = _rows(file, builder)
+    categories = list(category_rows.values())
     categories.sort(key=lambda category: (len(str(category.id)), str(category.id)))
     names: dict[Id, str] = {str(category.id): str(category.name).strip() or str(category.id) for category in categories}
     builder.declare_classes(names.values())
@@ -64,14 +84,14 @@ def _read(file: Path, split: str | None, builder: Builder) -> None:
 
     # Ids are kept as written and as text, since tools mix 7 with "7".
     images: dict[Id, int] = {}
-    for row, image in decode_rows(content.images, _Image, "image", file, builder):
+    for row, image in image_rows.items():
         if (key := str(image.id)) in images:
             builder.drop(file, row, f"image id {image.id} is used twice; its boxes stay with the first")
         else:
             reference = ImageRef(image.file_name or key, file, split, row=row)
             images[key] = images[image.id] = builder.add_image(reference, image.width, image.height)
 
-    for row, item in decode_rows(content.annotations, _Annotation, "annotation", file, builder):
+    for row, item in _add_plain(items, images, names, builder).items():
         try:
             if (index := images.get(item.image_id)) is None and (index := images.get(str(item.image_id))) is None:
                 raise ValueError(f"image_id {item.image_id!r} is not among the images")
@@ -81,6 +101,32 @@ def _read(file: Path, split: str | None, builder: Builder) -> None:
             builder.add_box(index, row, name, _box(item), bool(item.iscrowd), area)
         except ValueError as error:
             builder.drop(file, row, str(error))
+
+
+def _add_plain(
+    items: dict[int, _Annotation], images: dict[Id, int], names: dict[Id, str], builder: Builder
+) -> dict[int, _Annotation]:
+    """Add the ordinary boxes a column at a time, which is twice as quick. Gives the rest."""
+    odd = {
+        row: item
+        for row, item in items.items()
+        if len(item.bbox or ()) != 4 or item.attributes or item.image_id not in images or item.category_id not in names
+    }
+    for row in odd:
+        del items[row]
+    plain = items.values()
+    xyxy = np.fromiter(itertools.chain.from_iterable([item.bbox or () for item in plain]), float).reshape(-1, 4)
+    with np.errstate(over="ignore", invalid="ignore"):  # The builder reports what is not finite.
+        xyxy[:, 2:] += xyxy[:, :2]
+    builder.add_boxes(
+        [images[item.image_id] for item in plain],
+        list(items),
+        [names[item.category_id] for item in plain],
+        xyxy,
+        [item.iscrowd is True for item in plain],
+        [item.area for item in plain],
+    )
+    return odd
 
 
 def _box(item: _Annotation) -> Box:
@@ -94,6 +140,6 @@ def _box(item: _Annotation) -> Box:
         raise ValueError(f"bbox has {len(item.bbox)} numbers, not x, y, width and height")
     x, y, width, height = item.bbox
     box = x, y, x + width, y + height
-    if item.attributes and isinstance(item.attributes, dict) and isinstance(angle := item.attributes.get("rotation"), int | float):
+    if isinstance(item.attributes, dict) and isinstance(angle := item.attributes.get("rotation"), int | float):
         return turned(box, angle)  # As CVAT writes a rotated box.
     return box

@@ -18,7 +18,7 @@ _CUBOID_CORNERS = [f"{corner}{face}" for corner in ("tl", "bl", "tr", "br") for 
 
 
 def find(listing: Listing) -> list[Part]:
-    parts = []
+    parts: list[Part] = []
     for folder, names in listing.folders(".xml").items():
         if not listing.is_file and split_lists(folder):
             continue

@@ -1,7 +1,6 @@
 """What the three JSON formats share: telling them apart, and decoding so that a bad row is dropped alone."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -51,12 +50,11 @@ def decode_file[T](file: Path, layout: type[T], expected: str) -> T:
         raise AnchorboxError(f"{file} is not {expected}: {error}") from error
 
 
-def decode_rows[T](
-    raws: list[msgspec.Raw], layout: type[T], what: str, file: Path, builder: Builder
-) -> Iterator[tuple[int, T]]:
-    decode = msgspec.json.Decoder(layout, strict=False).decode
+def decode_rows[T](raws: list[msgspec.Raw], layout: type[T], what: str, file: Path, builder: Builder) -> dict[int, T]:
+    decode, rows = msgspec.json.Decoder(layout, strict=False).decode, {}
     for row, raw in enumerate(raws, 1):
         try:
-            yield row, decode(raw)
+            rows[row] = decode(raw)
         except (msgspec.MsgspecError, RecursionError) as error:
             builder.drop(file, row, f"bad {what}: {error}")
+    return rows

@@ -27,9 +27,9 @@ def find(listing: Listing) -> list[Part]:
 
 def _read(file: Path, split: str | None, builder: Builder) -> None:
     content: Any = decode_file(file, list[msgspec.Raw] | Fields, "a Label Studio export")  # type: ignore[arg-type]
-    tasks = [(1, content)] if isinstance(content, dict) else decode_rows(content, dict, "task", file, builder)
+    tasks = {1: content} if isinstance(content, dict) else decode_rows(content, dict, "task", file, builder)
     images: dict[str, int] = {}
-    for row, task in tasks:
+    for row, task in tasks.items():
         try:
             name, annotations = _image_name(task), _annotations(task)
         except _DAMAGE as error:
@@ -96,20 +96,22 @@ def _labels(region: Fields) -> list[str]:
 
 
 def _box(region: Fields, width: int, height: int) -> Box:
-    across, down, angle = width / 100, height / 100, region.get("rotation") or 0
+    def at(x: Any, y: Any) -> tuple[float, float]:
+        return float(x) * width / 100, float(y) * height / 100
+
+    angle = float(region.get("rotation") or 0)
     if "rle" in region:
         return _around_brush(bytes(list(region["rle"])), width)
     if "points" in region:
-        return around_pairs([(x * across, y * down) for x, y in region["points"]])
+        return around_pairs([at(x, y) for x, y in region["points"]])
     if "vertices" in region and region.get("closed"):
-        return around_pairs([(vertex["x"] * across, vertex["y"] * down) for vertex in region["vertices"]])
+        return around_pairs([at(vertex["x"], vertex["y"]) for vertex in region["vertices"]])
     if "radiusX" in region:
-        radii = region["radiusX"] * across, region["radiusY"] * down
-        return ellipse(region["x"] * across, region["y"] * down, *radii, angle)
+        return ellipse(*at(region["x"], region["y"]), *at(region["radiusX"], region["radiusY"]), angle)
     if "vertices" in region or ("x" in region and "height" not in region):
         raise no_area(region.get("type", "keypoint"))
-    x, y = region["x"] * across, region["y"] * down
-    return turned((x, y, x + region["width"] * across, y + region["height"] * down), angle, pivot=(x, y))
+    (x, y), (across, down) = at(region["x"], region["y"]), at(region["width"], region["height"])
+    return turned((x, y, x + across, y + down), angle, pivot=(x, y))
 
 
 def _around_brush(code: bytes, width: int) -> Box:

@@ -57,7 +57,7 @@ def _read(files: list[Path], split: str | None, builder: Builder) -> None:
         image = builder.add_image(reference, content.image_width, content.image_height)
         # Polygons of one group and class are the visible parts of one object.
         objects: dict[tuple[str, object], list[tuple[int, Box]]] = defaultdict(list)
-        for row, shape in decode_rows(content.shapes, _Shape, "shape", file, builder):
+        for row, shape in decode_rows(content.shapes, _Shape, "shape", file, builder).items():
             try:
                 is_part = shape.group_id is not None and shape.shape_type in ("polygon", "mask", None)
                 box = _box(shape)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
 
 _SIGNS = re.compile(rb"(?i)x[ _-]?min|\bx1\W+y1\b|\.[a-z]{3,4}\"?(?:[,;\t|] ?\"?-?[\d.,]+\"?){4}[,;\t|]")
-_SURE_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
+_SURE_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d+[.\s]\d{3},\d+)")
+_THOUSANDS_POINT = re.compile(r"(?<=\d)(?<!^0)(?<!^-0)[.\s](?=\d{3}(?!\d))")
 
 
 def find(listing: Listing) -> list[Part]:
@@ -33,15 +34,15 @@ def _read(file: Path, split: str | None, builder: Builder) -> None:
     try:
         layout = layout_of(lines, file)
         names, declared = _class_list(file, layout)
-        decimal_comma = layout.separator == ";" or layout.in_shares or _has_decimal_commas(lines, layout)
+        plain = _number_style(lines, layout)
         builder.declare_classes(declared)
         images: dict[str, int] = {}
         for row, cells in _rows(lines, layout):
             fields = dict(zip(layout.columns, cells, strict=False))
             try:
-                box = _box(cells, fields, layout, decimal_comma)
+                box = _box(cells, fields, layout, plain)
                 if (name := fields["filename"]) not in images:
-                    sides = (fields.get("width"), fields.get("height")) if "width" in layout.columns else ()
+                    sides = [plain(fields.get(side, "")) for side in ("width", "height") if "width" in layout.columns]
                     images[name] = builder.add_image(ImageRef(name, file, split, row=row), *sides)
                 if box is None:
                     continue
@@ -67,14 +68,17 @@ def _rows(lines: list[str], layout: Layout) -> Iterator[tuple[int, list[str]]]:
             yield row, cells
 
 
-def _has_decimal_commas(lines: list[str], layout: Layout) -> bool:
+def _number_style(lines: list[str], layout: Layout) -> Callable[[str], str]:
+    """What gives this file's numbers a decimal point. One sure decimal comma settles both 1,250 and 1.250."""
     places = list(map(layout.columns.index, CORNERS))
     quoted = [line if '"' in line else "" for line in lines] if layout.separator == "," else lines
     cells = (row[place] for _, row in _rows(quoted, layout) for place in places if place < len(row))
-    return any(map(_SURE_DECIMAL_COMMA.fullmatch, cells))
+    if not layout.in_shares and any(map(_SURE_DECIMAL_COMMA.fullmatch, cells)):
+        return lambda cell: _THOUSANDS_POINT.sub("", cell).replace(",", ".")
+    return (lambda cell: cell.replace(",", ".")) if layout.separator == ";" or layout.in_shares else str
 
 
-def _box(cells: list[str], fields: dict[str, str], layout: Layout, decimal_comma: bool) -> Box | None:
+def _box(cells: list[str], fields: dict[str, str], layout: Layout, plain: Callable[[str], str]) -> Box | None:
     """None for an image with no objects."""
     if any(cells[len(layout.columns) :]):
         raise ValueError(f"{len(cells)} cells under {len(layout.columns)} columns")
@@ -83,7 +87,7 @@ def _box(cells: list[str], fields: dict[str, str], layout: Layout, decimal_comma
     corners = [fields.get(key, "") for key in CORNERS]
     if not fields.get("class") and not any(corners) and len(cells) >= len(layout.columns):
         return None
-    x1, y1, x2, y2 = (number((corner.replace(",", ".") if decimal_comma else corner) or None) for corner in corners)
+    x1, y1, x2, y2 = (number(plain(corner) or None) for corner in corners)
     if not fields.get("class"):
         raise ValueError("no class")
     return x1, y1, x2, y2

@@ -47,7 +47,7 @@ def layout_of(lines: list[str], file: Path) -> Layout:
             return Layout(place + 1, separator, columns, in_shares={"imageid", "labelname"} <= set(names))
         nearest = max(nearest, [name for name in columns if name in _REQUIRED], key=len)
     for _, separator, cells in top if len(nearest) < 2 else ():
-        if len(cells) == len(_KERAS) and all(map(_NUMBER.fullmatch, cells[1:5])):
+        if len(cells) >= len(_KERAS) and not any(cells[6:]) and all(map(_NUMBER.fullmatch, cells[1:5])):
             # A row with only a name is an image with no objects, or else a title.
             rows = (place for place, mark, row in top if mark == separator and (any(row[1:]) or _names_a_file(row)))
             return Layout(next(rows), separator, _KERAS)
@@ -62,4 +62,4 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def _names_a_file(cells: list[str]) -> bool:
-    return len(cells) == len(_KERAS) and bool(re.search(r"\.[a-z]{3,4}$", cells[0], re.IGNORECASE))
+    return len(cells) >= len(_KERAS) and bool(re.search(r"\.[a-z]{3,4}$", cells[0], re.IGNORECASE))

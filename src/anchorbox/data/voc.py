@@ -57,7 +57,10 @@ def _read(folder: Path, names: Iterable[str], split: str | None, builder: Builde
 def _box(item: Element) -> Box:
     if (box := item.find("bndbox")) is not None:
         text = box.findtext
-        corners = number(text("xmin")), number(text("ymin")), number(text("xmax")), number(text("ymax"))
+        try:
+            corners = float(text("xmin", "")), float(text("ymin", "")), float(text("xmax", "")), float(text("ymax", ""))
+        except ValueError:  # Decimal commas, or a fault to name.
+            corners = number(text("xmin")), number(text("ymin")), number(text("xmax")), number(text("ymax"))
         if (attributes := item.find("attributes")) is None:
             return corners
         angle = attributes.findtext("attribute[name='rotation']/value")  # As CVAT writes a rotated box.

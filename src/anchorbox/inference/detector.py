@@ -77,7 +77,7 @@ class Detector:
             raise AnchorboxError(f"batch takes a list of photos. For one, call the detector itself on {images}.")
         results: list[Detections] = []
         for some in itertools.batched(images, checked(batch_size, Count, "batch_size"), strict=False):
-            fitted, by_canvas, found = list(map(self._fitted, some)), defaultdict(list), {}
+            fitted, by_canvas, found = list(map(self._fitted, some)), defaultdict(list), dict[int, Detections]()
             for place, (_, fit) in enumerate(fitted):
                 by_canvas[fit.canvas].append(place)
             for places in by_canvas.values():

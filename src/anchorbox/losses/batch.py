@@ -190,7 +190,7 @@ class _Positives:
         anchors = corners_on(batch.anchors, batch.boxes)
         settings = constant((*code.weights, *code.log_size_range, self._beta), anchors)
         form = BoxLoss(self._loss.box_loss, code.y_first, settings)
-        inputs = anchors, batch.boxes, self.index, form, self.weights
+        inputs: tuple[Array, Array, Array, BoxLoss, Array] = anchors, batch.boxes, self.index, form, self.weights
         quality = anchors.new_empty(self.index.shape) if with_quality else None
         return fused.total(lambda offsets, *rest: box_loss(offsets, *inputs, quality, *rest), batch.offsets), quality
 

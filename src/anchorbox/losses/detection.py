@@ -1,6 +1,6 @@
 """`detection_loss`: checks a batch's outputs and labels, assigns, and gives the class, box and objectness terms."""
 
-from typing import Any
+from typing import Any, cast
 
 from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.heads import BalancedSampling, Head
@@ -95,7 +95,7 @@ def _checked_outputs(grid: AnchorGrid, **given: Array) -> dict[str, Array]:
     for name, output in given.items():
         if output is None and name != "offsets":
             continue
-        output = output if is_tensor(output) else to_numpy(output, name)
+        output = cast("Array", output if is_tensor(output) else to_numpy(output, name))
         if not (output.is_floating_point() if is_tensor(output) else output.dtype.char in "efd"):
             output = widened(output, name)
         output = like(output, template)

@@ -13,7 +13,7 @@ class Yolo(Network):
     @staticmethod
     def compose(anchors: AnchorSpec) -> AnchorSpec:
         # The code moves a centre by one cell at most, so it cannot serve a rule that matches by overlap.
-        rule = anchors.rule if isinstance(anchors.rule, BestShape | ShapeRatio) else ShapeRatio()
+        rule = anchors.rule if isinstance(anchors.rule, BestShape | ShapeRatio) else ShapeRatio(max_ratio=2.5)
         within_reach = isinstance(rule, ShapeRatio) and rule.max_ratio <= 4  # "square" grows a side up to 4 times.
         return anchors.replace(
             rule=rule,
@@ -24,10 +24,12 @@ class Yolo(Network):
                 box_loss="ciou",
                 objectness_target="iou",
                 class_weight=0.5,
-                box_weight=2,
+                box_weight=3,
+                objectness_weight=2,
                 normalize="batch",
             ),
-            postprocessing=DETECTIONS,
+            # Many anchors learn each object and few fit it well, so their mean is better than the best-scored one.
+            postprocessing=DETECTIONS.replace(nms="weighted", iou_threshold=0.55),
         )
 
     @staticmethod

@@ -40,7 +40,8 @@ def _sides(xyxy: Floats) -> Floats:
 def _suppress(found: Detections, starts: Sequence[int], settings: Postprocessing) -> Detections:
     groups: Ints = ONE_CLASS if settings.class_agnostic else found.labels
     if settings.nms_per_level:
-        groups = np.searchsorted(starts, found.anchor_index, "right") + (groups * len(starts) if len(groups) else 0)
+        levels: Ints = np.digitize(found.anchor_index, starts)
+        groups = levels + groups * len(starts) if len(groups) else levels
     measured = found.xyxy + _LAST_PIXEL if settings.inclusive_nms else found.xyxy
     left = survivors(measured, found.scores, np.arange(len(found)), groups, settings)
     marks = None if found.landmarks is None else left.gather(found.landmarks, found.scores)

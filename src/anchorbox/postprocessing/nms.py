@@ -63,8 +63,8 @@ def nms(
     if uses_triton(boxes):
         from anchorbox.postprocessing.on_gpu import nms_on_gpu
 
-        if (kept := nms_on_gpu(boxes, scores, labels, threshold, most)) is not None:
-            return kept
+        if (on_gpu := nms_on_gpu(boxes, scores, labels, threshold, most)) is not None:
+            return on_gpu
     xyxy, values, classes = _checked(boxes, scores, labels)
     limit = most or len(xyxy)
     kept = greedy_nms(xyxy, _best_first(values), classes, threshold, 0.0, limit)[0] if len(xyxy) else ONE_CLASS.copy()

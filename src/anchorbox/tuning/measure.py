@@ -10,7 +10,8 @@ from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.anchors.rules import ATSS, AnyRule, BestShape, MaxIoU, ShapeRatio
 from anchorbox.anchors.spec import AnchorSpec
 from anchorbox.arrays import Bools, Floats, Ints
-from anchorbox.assignment.assign import assign, beyond_edge, resolve_rule, searchable
+from anchorbox.assignment.assign import assign, resolve_rule, searchable
+from anchorbox.assignment.edges import beyond_edge
 from anchorbox.kernels.cpu.coverage import best_anchors
 from anchorbox.tuning.placement import Placed
 

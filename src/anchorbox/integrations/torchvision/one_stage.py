@@ -41,7 +41,7 @@ def retinanet_loss(model: Any, targets: list[Named], head_outputs: Named, anchor
         batch = _batch(spec, anchors[images.start], logits, offsets, targets[images], 0)
         boxes = batch.boxes if uses_triton(logits) else [target["boxes"] for target in targets[images]]
         terms.append(batch_loss(batch, assign(batch.anchors, boxes, rule), loss))
-    mean = {name: sum(each[name] for each in terms) / len(terms) for name in terms[0]} if terms[1:] else terms[0]
+    mean: Any = {name: sum(each[name] for each in terms) / len(terms) for name in terms[0]} if terms[1:] else terms[0]
     return {"classification": mean["class"], "bbox_regression": mean["box"]}
 
 

@@ -40,7 +40,8 @@ class _Faster:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         # A trace would record our results as constants, and a part swapped in since then may do anything.
-        if torch.jit.is_tracing() or torch.compiler.is_exporting() or _unknown_part(self.owner):
+        tracing = torch.jit.is_tracing()  # type: ignore[attr-defined]
+        if tracing or torch.compiler.is_exporting() or _unknown_part(self.owner):
             return getattr(type(self.owner), self.name)(self.owner, *arguments, **options)
         return _METHODS[_kind(self.owner)][self.name](self.owner, *arguments, **options)
 
