@@ -3,6 +3,9 @@ import pytest
 import torch
 
 import anchorbox as ab
+from anchorbox.coding.formulas import decode_boxes, encode_boxes, priors_of
+from anchorbox.coding.quick import through_kernel
+from anchorbox.kernels.cpu.deltas import decode_deltas
 from tests.oracles import assert_close, random_boxes
 
 WEIGHTS = (10, 10, 5, 5)
@@ -91,6 +94,18 @@ def test_decode_undoes_encode(name, array, rng):
     offsets = array(np.zeros((len(grid), 10)))
     offsets[anchors] = ab.encode_landmarks(grid, points, assignment)
     assert_close(ab.decode_landmarks(grid, offsets)[anchors[alone]], points[rows[alone]], atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernels_equal_the_formulas(dtype, rng):
+    code = ab.DeltaCode(
+        weights=(10, 8, 5, 4), means=(0.1, -0.1, 0.2, 0), max_shift=9, min_log_size=-0.3, max_log_size=0.5
+    )
+    anchors, boxes = (random_boxes(rng, 40_000).astype(dtype) for _ in range(2))
+    offsets, priors = rng.normal(0, 3, (2, 40_000, 4)).astype(dtype), priors_of(anchors, None, code, None)
+    assert through_kernel(decode_deltas, anchors, offsets, code).dtype == dtype
+    assert_close(ab.decode(anchors, offsets, code=code), decode_boxes(priors, offsets), atol=1e-3)
+    assert_close(ab.encode(anchors, boxes, code=code), encode_boxes(priors, boxes), atol=1e-3)
 
 
 def test_p23_the_yolo_family_is_explicit():

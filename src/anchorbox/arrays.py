@@ -127,7 +127,8 @@ def log_sum_exp(logits: Array) -> Array:
 
 
 def require_finite(array: Array, name: str) -> None:
-    if namespace(array).isfinite(array).all():
+    # For a tensor a sum is many times quicker, and only an overflow makes it doubt a finite one.
+    if (is_tensor(array) and array.detach().sum().isfinite()) or namespace(array).isfinite(array).all():
         return
     values = to_numpy(array)
     wrong = np.argwhere(~np.isfinite(values))

@@ -12,7 +12,9 @@ from anchorbox.assignment.inputs import per_image_boxes, require_one_each
 from anchorbox.assignment.result import Assignment
 from anchorbox.coding.decode import usable_anchors
 from anchorbox.coding.formulas import encode_boxes, encode_points, priors_of
+from anchorbox.coding.quick import through_kernel
 from anchorbox.errors import AnchorboxError
+from anchorbox.kernels.cpu.deltas import encode_deltas
 
 
 def require_fitting(assignment: Assignment, counts: Sequence[int], anchors: int, *, look: bool = True) -> None:
@@ -62,6 +64,9 @@ def encode(
         >>> encode([[0, 0, 10, 10]], [[5, 0, 15, 10]]).tolist()
         [[0.5, 0.0, 0.0, 0.0]]
     """
+    one_each = assignment is None and getattr(boxes, "ndim", 0) == 2
+    if one_each and (offsets := through_kernel(encode_deltas, anchors, boxes, code)) is not None:
+        return offsets
     source, (images, template) = usable_anchors(anchors), per_image_boxes(boxes, "boxes")
     targets, index = np.concatenate(images), None
     if assignment is not None:
@@ -71,7 +76,9 @@ def encode(
         raise AnchorboxError(f"There are {len(targets):,} boxes for {len(source):,} anchors. Pass an assignment.")
     if (empty := np.flatnonzero((targets[:, 2:] <= targets[:, :2]).any(axis=1))).size:
         raise AnchorboxError(f"The box {targets[empty[0]].tolist()} has no area, so it has no offsets. Drop it.")
-    offsets = encode_boxes(priors_of(source, index, code, None), targets, activated=activated)
+    priors = priors_of(source, index, code, None)
+    if (offsets := through_kernel(encode_deltas, priors.xyxy, targets, priors.code)) is None:
+        offsets = encode_boxes(priors, targets, activated=activated)
     return like(offsets, leader(template, anchors))
 
 

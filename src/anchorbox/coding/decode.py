@@ -4,10 +4,14 @@ import numpy as np
 
 from anchorbox.anchors.codes import AnyCode
 from anchorbox.anchors.grid import AnchorGrid
-from anchorbox.arrays import Array, leader, like, require_finite, widened
+from anchorbox.arrays import Array, is_tensor, leader, like, require_finite, widened
 from anchorbox.boxes.checks import host_boxes
 from anchorbox.coding.formulas import Priors, decode_boxes, decode_points, priors_of
+from anchorbox.coding.quick import through_kernel
 from anchorbox.errors import AnchorboxError
+from anchorbox.kernels.cpu.deltas import decode_deltas
+
+_FEW = 2000
 
 
 def usable_anchors(anchors: AnchorGrid | Array) -> AnchorGrid | Array:
@@ -15,7 +19,7 @@ def usable_anchors(anchors: AnchorGrid | Array) -> AnchorGrid | Array:
     if isinstance(anchors, AnchorGrid):
         return anchors
     xyxy = host_boxes(anchors, "anchors")
-    if (empty := np.flatnonzero((xyxy[:, 2:] == xyxy[:, :2]).any(axis=1))).size:
+    if (empty := np.flatnonzero((xyxy[:, 2] == xyxy[:, 0]) | (xyxy[:, 3] == xyxy[:, 1]))).size:
         raise AnchorboxError(f"anchors[{empty[0]}] = {xyxy[empty[0]].tolist()} has no area to measure offsets by.")
     return xyxy
 
@@ -45,10 +49,24 @@ def decode(
         >>> decode([[0, 0, 10, 10]], [[0.5, 0, 0, 0]]).tolist()
         [[5.0, 0.0, 15.0, 10.0]]
     """
+    if (boxes := through_kernel(decode_deltas, anchors, offsets, code)) is not None:
+        return boxes
     priors, offsets = _prepare(anchors, offsets, code)
     if offsets.shape[-1] != 4:
         raise AnchorboxError(f"offsets must have 4 fields, got shape {tuple(offsets.shape)}. Pass offsets[..., :4].")
+    if len(priors.xyxy) > _FEW and (not is_tensor(offsets) or offsets.is_cpu):
+        priors, offsets = priors._replace(xyxy=_by_column(priors.xyxy)), _by_column(offsets)
+        return _packed(decode_boxes(priors, offsets, activated=activated))
     return decode_boxes(priors, offsets, activated=activated)
+
+
+def _by_column(rows: Array) -> Array:
+    """The same values with each field in one run of memory, where a CPU can vectorise over them."""
+    return _packed(rows.mT).mT
+
+
+def _packed(array: Array) -> Array:
+    return array.contiguous() if is_tensor(array) else np.ascontiguousarray(array)
 
 
 def decode_landmarks(anchors: AnchorGrid | Array, offsets: Array, *, code: AnyCode | None = None) -> Array:
