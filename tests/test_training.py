@@ -16,7 +16,7 @@ from anchorbox.anchors import layouts
 from anchorbox.data.synthetic import draw_shapes
 from anchorbox.models.blueprint import Blueprint
 from anchorbox.models.families import FAMILIES, build
-from anchorbox.training.augment import Source, augment
+from anchorbox.training.augment import augment
 from anchorbox.training.splits import load_splits
 from tests.oracles import assert_close
 
@@ -162,18 +162,16 @@ def test_the_pretrained_backbone_trains_only_past_stride_4(shared):
     assert (backbone.body.bn1.training, backbone.body.layer2.training) == (False, True)
 
 
-@pytest.mark.parametrize("count", [1, 4])
-def test_augmented_boxes_stay_on_their_objects(count, rng):
+def test_augmented_boxes_stay_on_their_objects(rng):
     image = Image.new("RGB", (200, 100))
     image.paste("white", (20, 30, 80, 60))
-    source = Source(image, np.array([[0.1, 0.3, 0.4, 0.6]]), np.array([0]), np.array([False]), (200, 100))
     for _ in range(30):
-        sample = augment([source] * count, (224, 128), rng)
-        white, near = sample.pixels[..., 1] > 125, np.zeros((128, 224), bool)
-        for x1, y1, x2, y2 in np.round([*sample.boxes, *sample.ignore]).astype(int):
-            assert white[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)].all()
-            near[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
-        assert not (white & ~near).any()
+        sample = augment(
+            image, np.array([[0.1, 0.3, 0.4, 0.6]]), np.array([0]), np.array([False]), (200, 100), (224, 128), rng
+        )
+        [box] = [*sample.boxes, *sample.ignore]
+        ys, xs = np.nonzero(sample.pixels[..., 0] > 125)
+        assert_close(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1)
 
 
 def test_a_set_with_no_validation_split_gives_up_a_seeded_share(shapes):

@@ -13,11 +13,9 @@ from anchorbox.arrays import Ints
 from anchorbox.boxes.letterbox import Letterbox
 from anchorbox.data.dataset import Dataset
 from anchorbox.data.images import read_image
-from anchorbox.training.augment import MAX_ZOOM, MOSAIC_IMAGES, Sample, Source, augment
+from anchorbox.training.augment import MAX_ZOOM, Sample, augment
 
 _CACHE_BYTES = 2 << 30
-_MOSAIC_SHARE = 0.5
-_PLAIN_END = 0.15  # Of a run: its last steps see whole images, as the finished detector will.
 
 
 class Batches:
@@ -40,33 +38,23 @@ class Batches:
         return math.ceil(len(self.data) / self.batch_size)
 
     def stream(self, steps: range, threads: int) -> Iterator[list[Sample]]:
-        """`steps` ends where the run does."""
-
-        def batch(step: int) -> list[Sample]:
-            return self.batch(step, step / steps.stop)
-
         if not threads:
-            yield from map(batch, steps)
+            yield from map(self.batch, steps)
             return
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(batch, steps, buffersize=2 * threads)
+            yield from pool.map(self.batch, steps, buffersize=2 * threads)
 
-    def batch(self, step: int, progress: float) -> list[Sample]:
-        """`progress` is the share of the run that is done."""
+    def batch(self, step: int) -> list[Sample]:
         data, (epoch, within), samples = self.data, divmod(step, len(self)), []
         images = _shuffled(len(data), len(self), self.batch_size, self.seed, epoch)[within].tolist()
         width, height = np.max([self._fits[image].canvas for image in images], axis=0).tolist()
         for place, image in list(enumerate(images))[self._share]:
-            rng = np.random.default_rng([self.seed, step, place, 1])
-            mosaic = progress < 1 - _PLAIN_END and rng.random() < _MOSAIC_SHARE
-            chosen = [image, *rng.integers(len(data), size=(MOSAIC_IMAGES - 1) * mosaic).tolist()]
-            samples.append(augment(list(map(self._source, chosen)), (width, height), rng))
+            rng, rows = np.random.default_rng([self.seed, step, place, 1]), data.rows(image)
+            shares, size = data.xyxy[rows] / np.tile(data.sizes[image], 2), self._fits[image].resized
+            samples.append(
+                augment(self._image(image), shares, data.labels[rows], data.crowd[rows], size, (width, height), rng)
+            )
         return samples
-
-    def _source(self, index: int) -> Source:
-        data, rows = self.data, self.data.rows(index)
-        shares = data.xyxy[rows] / np.tile(data.sizes[index], 2)
-        return Source(self._image(index), shares, data.labels[rows], data.crowd[rows], self._fits[index].resized)
 
     def _image(self, index: int) -> Image.Image:
         """Decoded, and no larger than the strongest zoom needs."""

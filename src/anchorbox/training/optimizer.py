@@ -18,6 +18,7 @@ _WEIGHT_DECAY = 0.05
 _MUON_RATE = 5  # A step's size as a share of the weight's, in learning rates.
 _UNNORMALISED_RATE = 0.1  # BatchNorm absorbs large steps. A pretrained backbone without it would be wrecked by them.
 _LEAST_SIDE = 16  # Narrower matrices are output layers or depthwise filters, whose rows do differ in importance.
+_MOST_RANK = 256  # The cost grows with its cube, and a backbone's widest, last layers gain least from moving far.
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 
@@ -77,7 +78,9 @@ class Optimizer:
 
 def _is_hidden(name: str, weight: Tensor) -> bool:
     outputs = ("predict.", "second.classify.")
-    return weight.ndim in (2, 4) and min(weight.shape[:2]) >= _LEAST_SIDE and not name.startswith(outputs)
+    if weight.ndim not in (2, 4) or name.startswith(outputs):
+        return False
+    return min(weight.shape[:2]) >= _LEAST_SIDE and min(weight.flatten(1).shape) <= _MOST_RANK
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
