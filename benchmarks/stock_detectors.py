@@ -59,7 +59,7 @@ def train_for(source, family, learning_rate, seconds, clock=time.monotonic):
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], fused=True)
     batches, started, steps = Batches(training, blueprint.spec.input_size, BATCH, 0), clock(), 0
     while (progress := (clock() - started) / seconds) < 1:
-        samples = batches.batch(steps)
+        samples = batches.batch(steps, progress)
         pixels = on_device(np.stack([sample.pixels for sample in samples]), CPU)
         targets = [{"boxes": torch.tensor(each.boxes), "labels": torch.tensor(each.labels + 1)} for each in samples]
         decay = 0.5 * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP)))

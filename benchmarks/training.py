@@ -1,4 +1,4 @@
-"""The accuracy of default training, and a race against torchvision's detectors. Together they take 80 minutes.
+"""The accuracy of default training, and a race against torchvision's detectors. Together they take 70 minutes.
 
 Each finished run is kept in runs/training, so a suite can be stopped and started again. Delete that to measure anew.
 """
@@ -65,9 +65,9 @@ def accuracy():
 
 
 def trial(family, rate):
-    """5 minutes of one core, so that two can run at a time."""
+    """200 seconds of one core, so that two can run at a time."""
     torch.set_num_threads(1)
-    return remembered(f"trial-{family}-{rate}", lambda: train_for(bccd(), family, rate, 300, time.process_time))["ap"]
+    return remembered(f"trial-{family}-{rate}", lambda: train_for(bccd(), family, rate, 200, time.process_time))["ap"]
 
 
 def race():

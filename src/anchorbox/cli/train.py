@@ -52,7 +52,7 @@ def train(
         model: The kind of detector.
         anchors: "auto" chooses levels, shapes and size from the labels. Or a preset's name or a file.
         size: Images are scaled to fit this: 640, or 1344x800 with the width first.
-        epochs: By default enough to see about 3,600 images, from 12 to 100.
+        epochs: By default enough to see about 3,000 images, from 12 to 100.
         seed: Sets the starting weights, the order of images and their augmentation.
         backbone: A timm model with feature maps.
         pretrained: Start from the backbone's pretrained weights, which are downloaded once.

@@ -1,6 +1,5 @@
 """Random zoom, shift, flip and colour for one training image, with its boxes."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,17 +31,19 @@ def augment(
     size: tuple[int, int],
     canvas: tuple[int, int],
     rng: np.random.Generator,
+    strength: float = 1,
 ) -> Sample:
     """Place `image` on a `canvas` at about `size`. `boxes` are shares of the image, and come back as pixels.
 
-    An object that is mostly cut off becomes an ignore region: it can be neither learned nor called background.
+    At a `strength` of 0 only the flip is left. An object that is mostly cut off becomes an ignore region: it can
+    be neither learned nor called background.
     """
-    zoomed = np.maximum(np.round(np.multiply(size, math.exp(rng.uniform(-1, 1) * math.log(MAX_ZOOM)))), 1).astype(int)
+    zoomed = np.maximum(np.round(np.multiply(size, MAX_ZOOM ** rng.uniform(-strength, strength))), 1).astype(int)
     room = np.subtract(canvas, zoomed)
-    corner = np.round(room * rng.random(2) + rng.uniform(-_SHIFT, _SHIFT, 2) * canvas).astype(int)
+    corner = np.round(room * rng.random(2) + strength * rng.uniform(-_SHIFT, _SHIFT, 2) * canvas).astype(int)
     picture = image.resize(tuple(zoomed.tolist()), Image.Resampling.BILINEAR)
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        picture = enhancer(picture).enhance(1 + rng.uniform(-_COLOUR, _COLOUR))
+        picture = enhancer(picture).enhance(1 + strength * rng.uniform(-_COLOUR, _COLOUR))
     if rng.random() < 0.5:
         picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)

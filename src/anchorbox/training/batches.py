@@ -16,6 +16,7 @@ from anchorbox.data.images import read_image
 from anchorbox.training.augment import MAX_ZOOM, Sample, augment
 
 _CACHE_BYTES = 2 << 30
+_FADING = (0.5, 0.8)  # Over this part of a run augmentation fades, so that scores settle on images as they really are.
 
 
 class Batches:
@@ -38,22 +39,28 @@ class Batches:
         return math.ceil(len(self.data) / self.batch_size)
 
     def stream(self, steps: range, threads: int) -> Iterator[list[Sample]]:
+        """`steps` ends where the run does."""
+
+        def batch(step: int) -> list[Sample]:
+            return self.batch(step, step / steps.stop)
+
         if not threads:
-            yield from map(self.batch, steps)
+            yield from map(batch, steps)
             return
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(self.batch, steps, buffersize=2 * threads)
+            yield from pool.map(batch, steps, buffersize=2 * threads)
 
-    def batch(self, step: int) -> list[Sample]:
+    def batch(self, step: int, progress: float) -> list[Sample]:
+        """`progress` is the share of the run that is done."""
+        strength = float(np.interp(progress, _FADING, (1, 0)))
         data, (epoch, within), samples = self.data, divmod(step, len(self)), []
         images = _shuffled(len(data), len(self), self.batch_size, self.seed, epoch)[within].tolist()
         width, height = np.max([self._fits[image].canvas for image in images], axis=0).tolist()
         for place, image in list(enumerate(images))[self._share]:
             rng, rows = np.random.default_rng([self.seed, step, place, 1]), data.rows(image)
             shares, size = data.xyxy[rows] / np.tile(data.sizes[image], 2), self._fits[image].resized
-            samples.append(
-                augment(self._image(image), shares, data.labels[rows], data.crowd[rows], size, (width, height), rng)
-            )
+            labels, crowd = data.labels[rows], data.crowd[rows]
+            samples.append(augment(self._image(image), shares, labels, crowd, size, (width, height), rng, strength))
         return samples
 
     def _image(self, index: int) -> Image.Image:

@@ -15,7 +15,7 @@ from anchorbox.training.ranks import Ranks
 from anchorbox.training.record import Plan
 from anchorbox.tuning.auto import USUAL_SIDE, choose_anchors, deepest_stride
 
-_IMAGES_TO_SEE = 3600  # Sets the default number of epochs, within these limits:
+_IMAGES_TO_SEE = 3000  # Sets the default number of epochs, within these limits:
 _EPOCHS = (12, 100)
 _SMALL_SET = 1000
 

@@ -66,7 +66,7 @@ def train(
         anchors: "auto" chooses levels, shapes and size from the labels. A spec, preset or file gives the layout and,
             if the model can use it, the assignment rule; the offset code, loss and NMS are always the model's own.
         size: Images are scaled to fit this square, or this (width, height).
-        epochs: By default, enough to see about 3,600 images, from 12 to 100.
+        epochs: By default, enough to see about 3,000 images, from 12 to 100.
         batch_size: Of all processes together. By default 4; for 1,000 images or more 8, or 16 on a GPU.
         resume: Go on from the folder's last checkpoint, if it has one, with the options that it was started with.
         strict: Refuse labels that have problems.
