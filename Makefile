@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/anchorbox demo $${DEMO_DATA:+"$$DEMO_DATA"}
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check

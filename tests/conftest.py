@@ -16,6 +16,9 @@ DEVICES = ["numpy", "cpu", *["cuda"] * torch.cuda.is_available()]
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):  # Threads that share a core mostly wait.
+    torch.set_num_threads(max(os.cpu_count() // workers, 1))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
 
 
 @pytest.fixture
@@ -92,10 +95,16 @@ def few(tmp_path):
 def trained(shapes, tmp_path_factory):
     """trained("yolo") is the folder of a tiny detector of that family, which knows the shapes."""
 
-    @functools.cache
+    from filelock import FileLock
+
+    home = tmp_path_factory.getbasetemp().parent if workers else tmp_path_factory.getbasetemp()
+
     def folder(family):
         tiny = {"backbone": "test_resnet", "pretrained": False, "size": 128, "epochs": 10, "learning_rate": 5e-3}
-        return ab.train(shapes, tmp_path_factory.mktemp(family), model=family, **tiny).folder
+        with FileLock(home / f"{family}.lock"):  # The test processes share one run.
+            if not (home / family).exists():
+                ab.train(shapes, home / family, model=family, **tiny)
+        return home / family
 
     return folder
 

@@ -177,6 +177,17 @@ def test_one_sure_decimal_comma_settles_a_files_other_numbers(tmp_path):
     assert (data.xyxy.tolist(), data.sizes.tolist()) == ([[0.5, 2.125, 1300, 1000.5]], [[1920, 1080]])
 
 
+def test_other_files_beside_the_labels_are_not_taken_for_a_second_format(cli, tmp_path):
+    write(tmp_path / "images" / "a.jpg")
+    write(tmp_path / "labels" / "a.txt", "0 0.5 0.5 0.2 0.2\n")
+    write(tmp_path / "notes.json", '{"categories": [{"id": 0, "name": "x"}], "info": {}}')
+    write(tmp_path / "found.json", '[{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4], "score": 1}]')
+    write(tmp_path / "audit.json", cli("audit", tmp_path, "--json").out)
+    for name in ("anchors.json", "anchors.csv"):
+        cli("anchors", "yolov5", "--size", "64", "--out", tmp_path / name)
+    assert len(ab.load_dataset(tmp_path).xyxy) == 1
+
+
 def test_classes_csv_sets_the_order_and_exposes_a_slip(tmp_path):
     write(tmp_path / "a.jpg")
     write(tmp_path / "classes.csv", "cat,1\ndog,0\n")

@@ -7,17 +7,16 @@ from typing import Literal
 import msgspec
 
 from anchorbox.data.builder import Builder
-from anchorbox.data.listing import Listing
+from anchorbox.data.listing import PEEK_BYTES, Listing
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
 
 type Kind = Literal["COCO", "LabelMe", "Label Studio"]
 
 _NON_NUMBERS = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
-_FIRST_TELLING_KEY = re.compile(
-    rb'"(?:(images|categories|category_id)|(shapes|imagePath|imageData)'
-    rb'|(from_name|original_width|completed_by|annotation_id))"\s*:'
-)
+_LABEL_STUDIO = re.compile(rb'"(from_name|original_width|completed_by|annotation_id)"\s*:')
+_LABELME = re.compile(rb'"(imagePath|imageData)"\s*:|"shapes"\s*:\s*\[\s*[]{]')
+_LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 
 
 def files_of(listing: Listing, kind: Kind) -> list[tuple[Path, str | None]]:
@@ -31,12 +30,15 @@ def files_of(listing: Listing, kind: Kind) -> list[tuple[Path, str | None]]:
 
 
 def _kind(head: bytes, otherwise: Kind | None) -> Kind | None:
-    is_list = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
-    if not (key := _FIRST_TELLING_KEY.search(head)):
-        return ("Label Studio" if is_list else "COCO") if re.search(rb'"annotations"\s*:\s*\[', head) else otherwise
-    if key[3]:
-        return "Label Studio"
-    return otherwise if is_list else "COCO" if key[1] else "LabelMe"  # A list with COCO's keys is of detections.
+    lists = set(_LISTS.findall(head))
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        return "Label Studio" if b"annotations" in lists or _LABEL_STUDIO.search(head) else otherwise
+    # Categories alone are the notes that come with Label Studio's YOLO export.
+    if b"images" in lists or (lists == {b"categories"} and len(head) == PEEK_BYTES):
+        return "COCO"
+    if _LABELME.search(head):
+        return "LabelMe"
+    return "Label Studio" if _LABEL_STUDIO.search(head) else "COCO" if b"annotations" in lists else otherwise
 
 
 def decode_file[T](file: Path, layout: type[T], expected: str) -> T:

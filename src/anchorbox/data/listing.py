@@ -11,9 +11,9 @@ from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_bytes
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jfif", ".avif", ".gif", ".ppm", ".pgm")
+PEEK_BYTES = 1 << 16
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?:set)?(?![a-z])")
-_PEEK_BYTES = 1 << 16
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,7 +69,7 @@ class Listing:
         if not self.may_open(split):
             return None
         try:  # Without its zeros UTF-16 is recognised too, and its reader can say what is wrong with it.
-            return read_bytes(path, _PEEK_BYTES).replace(b"\0", b"")
+            return read_bytes(path, PEEK_BYTES).replace(b"\0", b"")
         except AnchorboxError:
             if self.is_file:
                 raise

@@ -15,7 +15,8 @@ from anchorbox.data.table_layout import CORNERS, SEPARATORS, Layout, cells_of, l
 from anchorbox.errors import AnchorboxError
 from anchorbox.files import read_text
 
-_SIGNS = re.compile(rb"(?i)x[ _-]?min|\bx1\W+y1\b|\.[a-z]{3,4}\"?(?:[,;\t|] ?\"?-?[\d.,]+\"?){4}[,;\t|]")
+_HEADER = re.compile(rb"(?im)x[ _-]?min|^(?=.*\bx1\b).*(file|image|path)")
+_KERAS_ROW = re.compile(rb'(?i)\.[a-z]{3,4}"?(?:[,;\t|] ?"?-?[\d.,]{1,24}"?){4}[,;\t|]')
 _SURE_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d+[.\s]\d{3},\d+)")
 _THOUSANDS_POINT = re.compile(r"(?<=\d)(?<!^0)(?<!^-0)[.\s](?=\d{3}(?!\d))")
 
@@ -24,7 +25,7 @@ def find(listing: Listing) -> list[Part]:
     parts = []
     for file in listing.files(".csv", ".tsv"):
         head = listing.peek(file, split := listing.split_of(file))
-        if head is None or listing.is_file or _SIGNS.search(head):
+        if head is None or listing.is_file or _HEADER.search(head) or _KERAS_ROW.search(head):
             parts.append(Part(split, file, partial(_read, file, split)))
     return parts
 
