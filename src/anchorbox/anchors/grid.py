@@ -97,11 +97,11 @@ class AnchorGrid:
             y = (level.origin[1] + level.stride[1] * np.arange(level.rows)).astype(dtype)
             sides = np.array([(-w / 2, -h / 2, w / 2, h / 2) for w, h in level.shapes], dtype)
             top_row = x[:, None, None] * np.array([1, 0, 1, 0], dtype) + sides
-            down = np.tile(y[:, None] * np.array([0, 1, 0, 1], dtype), level.columns * len(sides))
-            block = (down + top_row.ravel()).reshape(-1, len(sides), 4)
-            out[start : start + len(level)] = (
-                block.swapaxes(0, 1) if self.spec.layout.is_anchor_major else block
-            ).reshape(-1, 4)
+            # Written in place along whole rows of cells: (shapes or 1, rows, the numbers of one row).
+            runs = top_row.swapaxes(0, 1) if self.spec.layout.is_anchor_major else top_row[None]
+            block = out[start : start + len(level)].reshape(len(runs), level.rows, -1)
+            np.multiply(y[:, None], (np.arange(block.shape[2]) & 1).astype(dtype), out=block)
+            block += runs.reshape(len(runs), 1, -1)
         if self.spec.layout.clips_corners:
             out = clipped(out, self.width, self.height)
         out.flags.writeable = False
