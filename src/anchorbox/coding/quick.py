@@ -20,7 +20,7 @@ def through_kernel(
 ) -> Array:
     """The kernel's result for (..., A, 4) rows. None if the general formulas must serve, or must name a fault."""
     if isinstance(anchors, AnchorGrid):
-        anchors, code = anchors.xyxy, code or anchors.spec.code
+        code, anchors = code or anchors.spec.code, anchors.xyxy
     if not isinstance(code := code or _PLAIN, DeltaCode) or code.y_first or not all(map(_is_plain, (anchors, rows))):
         return None
     priors, values = host_floats(anchors, "anchors"), host_floats(rows, "offsets")
