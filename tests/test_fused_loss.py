@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import numpy as np
 import pytest
 import torch
 from torch.profiler import profile
@@ -74,4 +73,4 @@ def test_nothing_but_the_gradient_is_as_large_as_the_logits(rng):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak + sum(max(event.self_cpu_memory_usage, 0) for event in calls.events()) < 1.3 * logits.nbytes
-    assert np.isfinite(logits.grad.float().sum())
+    assert logits.grad.float().sum().isfinite()
