@@ -45,7 +45,7 @@ def retinanet(classes=80):
 
 
 def torchvision(call, compiled=False):
-    """Compiling takes long, so only the usual sizes get it."""
+    """Compiling takes long, so only the usual sizes get it, and only on a CPU."""
     if compiled:
         torch.compiler.reset()
     return {"torchvision": call} | ({"torch.compile": torch.compile(call, dynamic=False)} if compiled else {})
@@ -56,14 +56,15 @@ class Cases:
 
     def __init__(self, device):
         self.device, self.batch, self.rng = device, 8 if device == "cuda" else 1, np.random.default_rng()
-        self.tensor = functools.partial(torch.tensor, device=device)
+        self.tensor, self.compiles = functools.partial(torch.tensor, device=device), device == "cpu"
 
     def __iter__(self):
         rng = self.rng
-        yield self.grid()
+        if self.device == "cpu":
+            yield self.grid()
         yield self.assign("Assign 7 objects at 320x320", 7, 40, SMALL_GRID)
-        yield self.assign("Assign 7 objects", 7, 100, compiled=True)
-        yield self.assign("Assign 100 objects", 100, 50, compiled=True)
+        yield self.assign("Assign 7 objects", 7, 100, compiled=self.compiles)
+        yield self.assign("Assign 100 objects", 100, 50, compiled=self.compiles)
         yield self.assign("Assign 1,000 objects", 1000, 24)._replace(headline=True)
         yield self.assign("Assign 20 huge objects", 20, 900)
         yield self.assign("Assign 100 objects, anchors as a plain array", 100, 50, plain=True)
@@ -88,8 +89,8 @@ class Cases:
     def grid(self):
         generator = retinanet().anchor_generator
         names = map(str, itertools.count())  # A spec of a new name is in no cache.
-        images = detection.image_list.ImageList(torch.empty(1, 0, 768, 1280, device=self.device), [(768, 1280)])
-        maps = [torch.empty(0, 768 // stride, 1280 // stride, device=self.device) for stride in (8, 16, 32, 64, 128)]
+        images = detection.image_list.ImageList(torch.empty(1, 0, 768, 1280), [(768, 1280)])
+        maps = [torch.empty(0, 768 // stride, 1280 // stride) for stride in (8, 16, 32, 64, 128)]
 
         def ours():
             return SPEC.replace(name=next(names)).grid(width=1280, height=768).xyxy
@@ -129,7 +130,7 @@ class Cases:
     def overlap(self, name, count, ours, theirs):
         arrays = [objects(self.rng, count, 50) for _ in range(2)]
         usual = (name, count) == ("IoU", 1000)
-        peers = torchvision(functools.partial(theirs, *map(self.tensor, arrays)), compiled=count == 1000)
+        peers = torchvision(functools.partial(theirs, *map(self.tensor, arrays)), self.compiles and count == 1000)
         if name == "IoU" and self.device == "cpu":
             import hotcoco
 
@@ -162,7 +163,7 @@ class Cases:
             return with_backward(lambda: ab.detection_loss(grid, logits, offsets, boxes, labels))
 
         outputs = {"cls_logits": logits, "bbox_regression": offsets}
-        forwards = torchvision(lambda: model.compute_loss(targets, outputs, anchors), usual)
+        forwards = torchvision(lambda: model.compute_loss(targets, outputs, anchors), usual and self.compiles)
         peers = {peer: functools.partial(with_backward, forward) for peer, forward in forwards.items()}
 
         def agree(ours, theirs):
@@ -177,7 +178,7 @@ class Cases:
         logits, offsets = (self.tensor(each).split(sizes, 1) for each in arrays)
         anchors, shapes = [self.tensor(grid.xyxy).split(sizes)] * self.batch, [(grid.height, grid.width)] * self.batch
         outputs = {"cls_logits": logits, "bbox_regression": offsets}
-        peers = torchvision(lambda: model.postprocess_detections(outputs, anchors, shapes), usual)
+        peers = torchvision(lambda: model.postprocess_detections(outputs, anchors, shapes), usual and self.compiles)
 
         def agree(ours, theirs):
             return all(close(mine.scores, other["scores"]) for mine, other in zip(ours, theirs, strict=True))

@@ -34,21 +34,19 @@ def measure(case, device):
     return ours_times, peer_times, limit if tensors else None, peaks[:2]
 
 
-def main(device="cpu", only=""):
+def main(only=""):
     logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="torch")
-    if device == "cuda":
-        print(f"On an {torch.cuda.get_device_name()}, with torch {torch.__version__}.\n")
     header(
         *("Operation", "Other peers (ms)", "torchvision (ms)", "NumPy (ms)", "torch (ms)", "Read once (ms)"),
         *("Faster than torchvision", "Than the best peer", "Peak MB, theirs / ours"),
         left=2,
     )
     gains = {}
-    for case in Cases(device):
+    for case in Cases("cpu"):
         if only not in case.name:
             continue
-        ours, peers, limit, (our_peak, their_peak) = measure(case, device)
+        ours, peers, limit, (our_peak, their_peak) = measure(case, "cpu")
         (_, first), *others = peers.items()
         ratios = first / max(ours.values()), min(peers.values()) / max(ours.values())
         listed = ", ".join(f"{name} {figure(time)}" for name, time in others)
@@ -56,7 +54,7 @@ def main(device="cpu", only=""):
         row(case.name, listed, *times, *(f"{figure(each)}x" for each in ratios), f"{their_peak:,.0f} / {our_peak:,.0f}")
         if case.headline:
             gains[case.name] = ratios
-    if device == "cpu" and not only:
+    if not only:
         draw(gains, DOCS / "pictures" / "performance.png")
 
 
