@@ -21,7 +21,7 @@ from tests.oracles import assert_close, assert_equal, random_boxes
 # The interpreter computes masked lanes too, with NumPy, which warns of what it finds there.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
-MODULES = ("atss", "box_loss", "iou", "loss", "max_iou", "nms", "search", "select", "yolo")
+MODULES = ("atss", "box_loss", "deltas", "iou", "line_up", "loss", "max_iou", "nms", "search", "select", "yolo")
 LAUNCHES = {}
 SIZE = {"width": 64, "height": 64}
 RETINANET = ab.preset("torchvision-retinanet").grid(**SIZE)
@@ -89,10 +89,42 @@ def test_plain_anchors_and_more_boxes_than_one_chunk(gpu, rng):
     assert_equal(ab.assign(gpu(anchors), gpu(boxes)).box_index, ab.assign(anchors, boxes).box_index)
 
 
+@pytest.mark.parametrize("rescue", ["torchvision", "mmdet", "ssd", None])
+def test_boxes_that_are_skipped_for_their_area_never_mattered(rescue, gpu, rng):
+    """A rescued anchor goes to its best box, though that IoU be under every threshold and under the box's own best."""
+    size, count = (1344, 1500) if torch.cuda.is_available() else (96, 40)
+    grid, rule = RETINANET.spec.grid(width=size, height=size), ab.MaxIoU(rescue=rescue)
+    boxes = [random_boxes(rng, count, size, size, median, whole=True) for median in (8, 30)]
+    assert_equal(ab.assign(grid, list(map(gpu, boxes)), rule).box_index, ab.assign(grid, boxes, rule).box_index)
+
+
 def test_the_iou_table_is_equal_bit_for_bit(gpu, rng):
     a, b = random_boxes(rng, 37, whole=True), random_boxes(rng, 150)
     assert_equal(ab.iou(gpu(a), gpu(b)), ab.iou(a, b))
     assert ab.iou(gpu(a), gpu(b[:0])).shape == (37, 0)
+
+
+@pytest.mark.parametrize("overlap", [ab.giou, ab.diou, ab.ciou])
+def test_the_other_overlaps_equal_the_cpus(overlap, gpu, rng):
+    a, b = np.float32([*random_boxes(rng, 20), [5, 5, 5, 5]]), np.float32([*random_boxes(rng, 130), [5, 5, 9, 5]])
+    assert_close(overlap(gpu(a), gpu(b)), overlap(a, b), atol=1e-6)
+
+
+@pytest.mark.parametrize("differentiable", [False, True])
+def test_offsets_equal_the_cpus(differentiable, gpu, rng):
+    code = ab.DeltaCode(weights=(10, 8, 5, 4), means=(0.1, 0.2, 0.3, 0.4), max_shift=9, min_log_size=-0.5)
+    offsets = np.float32(rng.normal(0, 8, (2, len(RETINANET), 4)))
+    boxes = ab.decode(RETINANET, offsets, code=code)
+    for anchors in (RETINANET, gpu(RETINANET.xyxy)):
+        found = ab.decode(anchors, gpu(offsets, requires_grad=differentiable), code=code)
+        assert found.requires_grad == differentiable
+        assert_close(found, boxes, atol=1e-2)
+        assert_close(ab.encode(anchors, gpu(boxes[1]), code=code), ab.encode(RETINANET, boxes[1], code=code), atol=1e-4)
+    with pytest.raises(ab.AnchorboxError, match=r"anchors\[1\] .* has no area"):
+        ab.decode(gpu([[0.0, 0, 1, 1], [0, 0, 0, 1]]), gpu(offsets[0, :2], requires_grad=differentiable))
+    offsets[1, 500, 3] = np.inf
+    with pytest.raises(ab.AnchorboxError, match=r"offsets\[1, 500, 3\] = inf"):
+        ab.decode(RETINANET, gpu(offsets, requires_grad=differentiable))
 
 
 LOSSES = [
@@ -242,9 +274,15 @@ def test_a_bad_label_is_reported_by_check_gpu(gpu):
 
 
 @pytest.mark.parametrize(("count", "median", "most"), [(1, 30, None), (300, 60, None), (1300, 40, None), (1300, 8, 40)])
-def test_nms_equals_the_cpus(count, median, most, gpu, rng):
+def test_nms_equals_the_cpus(count, median, most, gpu, rng, monkeypatch):
+    if not torch.cuda.is_available():  # Small, so that there are several tiles and chunks, and a real sort.
+        monkeypatch.setattr("anchorbox.kernels.gpu.nms._TILE", 128)
+        monkeypatch.setattr("anchorbox.kernels.gpu.nms._CHUNK", 384)
+        monkeypatch.setattr("anchorbox.kernels.gpu.line_up._MOST_COUNTED", 1000)
+    elif count > 1:
+        count *= 20
     boxes, scores = random_boxes(rng, count, 100, 100, median, whole=True), np.float32(rng.integers(0, 50, count))
-    labels = rng.integers(-1, 2, count) if count == 300 else None
+    labels = rng.integers(-1, 2, count) if median == 60 else None
     found = ab.nms(gpu(boxes), gpu(scores), 0.3, None if labels is None else gpu(labels), max_detections=most)
     assert_equal(found, ab.nms(boxes, scores, 0.3, labels, max_detections=most))
 
@@ -295,6 +333,13 @@ def test_packed_half_precision_maps_of_each_level_are_read_in_place(gpu, rng):
     for ours, theirs in zip(ab.postprocess(grid, list(map(gpu, maps))), ab.postprocess(grid, maps), strict=True):
         assert_equal(ours.anchor_index, theirs.anchor_index)
         assert_close(ours.xyxy, theirs.xyxy, atol=1e-3)
+
+
+def test_a_nan_offset_of_a_candidate_is_named(gpu):
+    logits, offsets = (np.full((2, len(RETINANET), fields), -9, np.float32) for fields in (3, 4))
+    offsets[:, [0, 700], 0], logits[1, [5, 700], 2] = np.nan, 3
+    with pytest.raises(ab.AnchorboxError, match="offset of anchor 700 in image 1 is NaN"):
+        ab.postprocess(RETINANET, gpu(logits), gpu(offsets))
 
 
 def test_a_nan_score_is_named(gpu):

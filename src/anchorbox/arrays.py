@@ -54,7 +54,7 @@ def like(array: Array, template: Array) -> Array:
     if not is_tensor(array):
         array = np.asarray(array, order="C")
         array = sys.modules["torch"].from_numpy(array if array.flags.writeable else array.copy())
-    return array if array.is_cpu and template.is_cpu else array.to(template.device)
+    return array if array.device == template.device else array.to(template.device)
 
 
 def constant(values: tuple[float, ...], beside: Array) -> Array:

@@ -1,12 +1,13 @@
 """Per-image inputs, which callers give either for one image or as a batch."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from anchorbox.arrays import Array, Floats, is_tensor, leader, like, namespace
+from anchorbox.arrays import Array, Floats, constant, is_tensor, leader, like, namespace
 from anchorbox.boxes.checks import box_rows, host_boxes
 from anchorbox.errors import AnchorboxError
 from anchorbox.kernels.codes import NO_BOX
@@ -41,22 +42,39 @@ def padded_boxes(boxes: Any, name: str, gpu: Array, *, double: bool = False) -> 
     dtype = namespace(gpu).float64 if double else namespace(gpu).float32
     if is_tensor(images) and images.shape[1] and images.shape[2] == 4:
         return like(images.detach(), gpu).to(dtype).contiguous()
-    rows = [like(box_rows(each, f"{name}[{image}]"), gpu).detach().to(dtype) for image, each in enumerate(images)]
-    return padded(rows, NO_BOX, gpu)
+    ready, rows = (dtype, gpu.device, 2, False), []
+    for image, each in enumerate(images):
+        if not (
+            is_tensor(each) and (each.dtype, each.device, each.ndim, each.requires_grad) == ready and each.shape[1] == 4
+        ):
+            each = like(box_rows(each, f"{name}[{image}]"), gpu).detach().to(dtype)
+        rows.append(each)
+    return _padded_tensors(rows, NO_BOX)
 
 
 def padded(images: Sequence[Array], fill: float, gpu: Array) -> Array:
     """Each image's rows in one array, at least one row long so that it can always be indexed."""
-    longest = max(1, *map(len, images))
     if gpu is not None and any(map(is_tensor, images)):
-        images = [like(each, gpu) for each in images]
-        if not any(map(len, images)):
-            return images[0].new_full((len(images), 1, *images[0].shape[1:]), fill)
-        return namespace(gpu).nn.utils.rnn.pad_sequence(images, batch_first=True, padding_value=fill)
+        return _padded_tensors([like(each, gpu) for each in images], fill)
+    longest = max(1, *map(len, images))
     table = np.full((len(images), longest, *images[0].shape[1:]), fill, images[0].dtype)
     for row, each in zip(table, images, strict=True):
         row[: len(each)] = each
     return like(table, gpu)
+
+
+def _padded_tensors(images: Sequence[Array], fill: float) -> Array:
+    """In one launch, where `pad_sequence` takes one for each image."""
+    first, counts, parts = images[0], [each.shape[0] for each in images], []
+    longest, row = max(1, *counts), first.shape[1:]
+    for each, count in zip(images, counts, strict=True):
+        parts += (each, _repeated(constant((fill,), first), longest - count, *row)) if count < longest else (each,)
+    return namespace(first).cat(parts).view(len(images), longest, *row)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _repeated(value: Array, *shape: int) -> Array:
+    return value.expand(shape)
 
 
 def require_one_each(count: int, images: int, name: str) -> None:

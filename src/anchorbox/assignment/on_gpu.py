@@ -15,7 +15,6 @@ from anchorbox.assignment.result import Assignment, Pairs
 from anchorbox.boxes.checks import box_rows
 from anchorbox.kernels.codes import BACKGROUND, IGNORED, RESCUES
 from anchorbox.kernels.dispatch import resident
-from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.atss import assign_atss
 from anchorbox.kernels.gpu.max_iou import assign_max_iou
 from anchorbox.kernels.gpu.search import mark_regions
@@ -26,9 +25,9 @@ def assign_on_gpu(anchors: Any, boxes: Any, rule: AnyRule, ignore: Any, image_si
     """Gives (B, A), for one image too. `device` is any tensor there."""
     double = isinstance(rule, MaxIoU) and rule.precision == "float64"
     xyxy, table = corners_on(anchors, device, double=double), padded_boxes(boxes, "boxes", device, double=double)
-    faults.slots(table.device)
-    sizes = [None] * len(table) if image_sizes is None else per_image_sizes(image_sizes, len(table))
-    by_size = {size: beyond_edge(anchors, corners_on(anchors, device), rule, size) for size in set(sizes)}
+    sizes = [None] * table.shape[0] if image_sizes is None else per_image_sizes(image_sizes, len(table))
+    single = corners_on(anchors, device) if double else xyxy
+    by_size = {size: beyond_edge(anchors, single, rule, size) for size in set(sizes)}
     excluded = torch.stack([by_size[size] for size in sizes]) if any(map(len, by_size.values())) else None
     crowded = None
     if ignore is not None:
@@ -40,7 +39,6 @@ def assign_on_gpu(anchors: Any, boxes: Any, rule: AnyRule, ignore: Any, image_si
             excluded = crowded if excluded is None else excluded | crowded
 
     result = _run(rule, anchors, xyxy, excluded, table)
-    faults.send(table.device)
     if excluded is not None:
         result.box_index.masked_fill_(excluded, IGNORED)
     if crowded is not None:

@@ -51,10 +51,10 @@ def paired_overlap(a: Array, b: Array, kind: OverlapKind = "iou") -> Array:
 def _table(a: Array, b: Array, kind: OverlapKind) -> Array:
     template = leader(a, b)
     differentiable = any(is_tensor(boxes) and boxes.requires_grad for boxes in (a, b))
-    if kind == "iou" and uses_triton(template) and not differentiable:
-        from anchorbox.kernels.gpu.iou import pairwise_iou
+    if uses_triton(template) and not differentiable:
+        from anchorbox.kernels.gpu.iou import pairwise_overlap as on_gpu
 
-        return pairwise_iou(like(box_rows(a, "a"), template), like(box_rows(b, "b"), template))
+        return on_gpu(like(box_rows(a, "a"), template), like(box_rows(b, "b"), template), OVERLAPS.index(kind))
     rows, others = host_boxes(a, "a"), host_boxes(b, "b")
     if differentiable or (template is not None and not template.is_cpu):
         return paired_overlap(like(as_boxes(a), template)[:, None], like(as_boxes(b), template), kind)

@@ -4,12 +4,13 @@ import numpy as np
 
 from anchorbox.anchors.codes import AnyCode
 from anchorbox.anchors.grid import AnchorGrid
-from anchorbox.arrays import Array, is_tensor, leader, like, require_finite, widened
+from anchorbox.arrays import Array, is_tensor, leader, like, namespace, require_finite, widened
 from anchorbox.boxes.checks import host_boxes
 from anchorbox.coding.formulas import Priors, decode_boxes, decode_points, priors_of
 from anchorbox.coding.quick import through_kernel
 from anchorbox.errors import AnchorboxError
 from anchorbox.kernels.cpu.deltas import decode_deltas
+from anchorbox.kernels.dispatch import uses_triton
 
 _FEW = 2000
 
@@ -24,8 +25,16 @@ def usable_anchors(anchors: AnchorGrid | Array) -> AnchorGrid | Array:
     return xyxy
 
 
+def _sound_on_gpu(anchors: Array) -> bool:
+    """Then they need no trip to the host to be checked."""
+    if not uses_triton(anchors) or anchors.shape[1:] != (4,):
+        return False
+    return bool((anchors[:, 2:] - anchors[:, :2]).log().sum(dtype=namespace(anchors).float32).isfinite())
+
+
 def _prepare(anchors: AnchorGrid | Array, offsets: Array, code: AnyCode | None) -> tuple[Priors, Array]:
-    source, offsets = usable_anchors(anchors), like(widened(offsets, "offsets"), leader(offsets, anchors))
+    source = widened(anchors).detach() if _sound_on_gpu(anchors) else usable_anchors(anchors)
+    offsets = like(widened(offsets, "offsets"), leader(offsets, anchors))
     if offsets.shape[-2:-1] != (len(source),):
         raise AnchorboxError(
             f"offsets has shape {tuple(offsets.shape)}, but there are {len(source):,} anchors. "

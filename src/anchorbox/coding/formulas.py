@@ -9,7 +9,7 @@ from anchorbox.anchors.grid import AnchorGrid
 from anchorbox.arrays import Array, constant, is_tensor, like, namespace, sigmoid, widened
 from anchorbox.boxes.formats import center_and_size, corners, join, swap_axes
 from anchorbox.errors import AnchorboxError
-from anchorbox.kernels.dispatch import resident
+from anchorbox.kernels.dispatch import resident, uses_triton
 
 _EDGE = 1e-6  # A sigmoid never reaches 0 or 1, so targets stop this short of them.
 
@@ -33,12 +33,13 @@ def priors_of(anchors: AnchorGrid | Array, index: Array, code: AnyCode | None, t
         return Priors(code, like(widened(chosen), template), weights=code.weights)
 
     code = code or anchors.spec.code
-    if is_tensor(index):
-        xyxy = resident(anchors, ("xyxy", False), template, lambda: anchors.xyxy)[index]
+    if is_tensor(index) or (index is None and uses_triton(template)):
+        rows = slice(None) if index is None else index
+        xyxy = resident(anchors, ("xyxy", False), template, lambda: anchors.xyxy)[rows]
         if not isinstance(code, YoloCode):
             return Priors(code, xyxy, weights=code.weights or (anchors.width, anchors.height) * 2)
         return Priors(
-            code, xyxy, resident(anchors, code, template, lambda: priors_of(anchors, None, code, None).reach)[index]
+            code, xyxy, resident(anchors, code, template, lambda: priors_of(anchors, None, code, None).reach)[rows]
         )
     xyxy = like(anchors.xyxy if index is None else anchors.xyxy.take(index, axis=0), template)
     if not isinstance(code, YoloCode):

@@ -1,5 +1,6 @@
 """`postprocess` and `nms` for CUDA tensors. Only counts come back to the host, since they size the results."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,8 @@ from anchorbox.anchors.heads import Postprocessing
 from anchorbox.arrays import Array, constant, is_tensor, widened
 from anchorbox.assignment.inputs import Size
 from anchorbox.kernels.codes import INDEX_MASK
-from anchorbox.kernels.gpu.nms import greedy_nms
+from anchorbox.kernels.gpu.line_up import by_score, tidy
+from anchorbox.kernels.gpu.nms import BROKEN, greedy_nms
 from anchorbox.kernels.gpu.select import select
 from anchorbox.postprocessing.candidates import Selection, not_finite
 from anchorbox.postprocessing.detections import Detections
@@ -23,38 +25,36 @@ _BUFFER, _SPARE = 1 << 17, 8  # Keys for one image, and at least this many times
 
 def nms_on_gpu(boxes: Tensor, scores: Array, labels: Array, iou_threshold: float, most: int | None) -> Tensor | None:
     """None for input that is empty, odd or bad, which the host then handles or explains."""
-    columns = [scores] if labels is None else [scores, labels]
-    if boxes.shape[1:] != (4,) or not len(boxes) or (is_tensor(labels) and labels.is_floating_point()):
+    shape, columns = boxes.shape, [scores] if labels is None else [scores, labels]
+    if shape[1:] != (4,) or not shape[0] or (is_tensor(labels) and labels.is_floating_point()):
         return None
-    if not all(is_tensor(each) and each.device == boxes.device and each.shape == (len(boxes),) for each in columns):
+    if not all(is_tensor(each) and each.device == boxes.device and each.shape == shape[:1] for each in columns):
         return None
-    ranked, order = widened(scores.detach()).sort(descending=True, stable=True)
-    xyxy = widened(boxes.detach())[order]
-    sides = xyxy[:, 2:] - xyxy[:, :2]
-    alive = (sides.amin(1) >= 0) & (sides.sum(1) + ranked).isfinite()
-    fine = alive.all()
-    groups = None if labels is None else labels[order].long()
-    kept, count = greedy_nms(
-        xyxy, alive[None], groups, _threshold(iou_threshold, xyxy), min(most or len(xyxy), len(xyxy))
-    )
-    return order[kept[0, :found]] if (found := int(count * fine)) else None
+    groups = None if labels is None else labels.long().contiguous()
+    ranked, order = by_score(widened(boxes).contiguous(), widened(scores).contiguous(), groups)
+    kept = order.new_empty(min(most or shape[0], shape[0]))
+    count = int(greedy_nms(*ranked, _threshold(iou_threshold, ranked.boxes), kept, order))
+    return None if count < 0 else kept[:count]
 
 
 def _threshold(iou_threshold: float, xyxy: Tensor) -> Tensor:
-    """Rounded down, so that comparing with it is comparing with the exact one."""
-    rounded = np.float32(iou_threshold)
-    if xyxy.dtype == torch.float32 and float(rounded) > iou_threshold:
-        iou_threshold = float(np.nextafter(rounded, np.float32(0)))
-    return constant((iou_threshold,), xyxy)
+    return constant((_rounded_down(iou_threshold) if xyxy.dtype == torch.float32 else iou_threshold,), xyxy)
+
+
+@functools.lru_cache(maxsize=64)
+def _rounded_down(threshold: float) -> float:
+    """To float32, so that comparing with it is comparing with the exact one."""
+    rounded = np.float32(threshold)
+    return float(np.nextafter(rounded, np.float32(0)) if float(rounded) > threshold else rounded)
 
 
 def detections_on_gpu(raw: Raw, plan: Selection, sizes: Sequence[Size], settings: Postprocessing) -> list[Detections]:
     keys, counts = _best_keys(plan, settings)
     index, classes = (keys ^ INDEX_MASK) & INDEX_MASK, plan.classes[1] - plan.classes[0]
-    alive, scores = keys > 0, (keys >> 32).int().view(torch.float32)
-    anchors, labels = index // classes * alive, index % classes
-    image = torch.arange(len(keys), device=keys.device)[:, None]
+    scores, anchors, labels = (keys >> 32).int().view(torch.float32), index // classes * (keys > 0), index % classes
+    image = constant(tuple(range(len(keys))), keys)[:, None]
     xyxy, marks = raw.decode(anchors, lambda output: _rows(output, image, anchors))
+    xyxy = xyxy.float().contiguous()
     found = Detections(xyxy, scores, labels, anchors, marks)
     if settings.nms != "greedy":  # The other methods change scores or boxes as they go, one box after another.
         return [
@@ -62,23 +62,18 @@ def detections_on_gpu(raw: Raw, plan: Selection, sizes: Sequence[Size], settings
             for place, (count, size) in enumerate(zip(counts, sizes, strict=True))
         ]
 
-    broken = alive & ~xyxy.sum(2).isfinite()
-    alive &= (xyxy[..., 2:] >= xyxy[..., :2]).all(2)
-    if settings.clip:
-        limits = constant(tuple(side for size in sizes for side in size * 2), xyxy).view(-1, 1, 4)
-        torch.minimum(xyxy, limits, out=xyxy).clamp_(min=0)
-    if settings.min_size:
-        alive &= (xyxy[..., 2:] - xyxy[..., :2]).amin(2) >= settings.min_size
+    limits = constant(tuple(side for size in sizes for side in size), xyxy) if settings.clip else None
+    states = tidy(xyxy, keys, limits, constant((settings.min_size,), xyxy))
     groups = None if settings.class_agnostic else labels
     if settings.nms_per_level:
         levels = torch.bucketize(anchors, constant(raw.starts, anchors), right=True)
         groups = levels if groups is None else levels + groups * len(raw.starts)
     measured = xyxy + constant((0, 0, 1, 1), xyxy) if settings.inclusive_nms else xyxy
-    limit = min(settings.max_detections or keys.shape[1], keys.shape[1])
-    kept, left = greedy_nms(measured.contiguous(), alive, groups, _threshold(settings.iou_threshold, xyxy), limit)
-    found, totals = found[image, kept], torch.where(broken.any(1), -1, left).tolist()
+    kept = keys.new_zeros((len(keys), min(settings.max_detections or keys.shape[1], keys.shape[1])))
+    left = greedy_nms(measured, states, groups, _threshold(settings.iou_threshold, xyxy), kept)
+    found, totals = found[image, kept], left.tolist()
     if -1 in totals:
-        place, rank = broken.nonzero()[0].tolist()
+        place, rank = (states == BROKEN.value).nonzero()[0].tolist()
         raise not_finite("An offset", place, int(anchors[place, rank]))
     return [found[place, :count] for place, count in enumerate(totals)]
 

@@ -9,7 +9,7 @@ from anchorbox.kernels import codes
 from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.faults import BAD_BOX, report
 from anchorbox.kernels.gpu.iou import iou, load_boxes, well_formed
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import launch, power_of_two
 
 _MASK, _NOTHING = tl.constexpr(codes.INDEX_MASK), tl.constexpr(2**63 - 1)
 _BLOCK = tl.constexpr(2048)
@@ -69,5 +69,5 @@ def assign_atss(anchors: Tensor, boxes: Tensor, excluded: Tensor | None, level_s
     (images, count), levels = boxes.shape[:2], len(level_starts) - 1
     claims = anchors.new_zeros((images, len(anchors)), dtype=torch.int64)
     arguments = anchors, boxes, excluded, level_starts, claims, faults.slots(anchors.device), len(anchors), count
-    launch(_claim, (count, images), *arguments, levels, top_k, ROOM=triton.next_power_of_2(levels * top_k), num_warps=8)
+    launch(_claim, (count, images), *arguments, levels, top_k, ROOM=power_of_two(levels * top_k), num_warps=8)
     return claims.int().bitwise_not_()  # The low half is ~row, and an anchor with no claim gives ~0, BACKGROUND.

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from anchorbox.kernels.gpu.iou import NO_BOX
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import blocks, launch
 
 KINDS = ("l1", "smooth-l1", "iou", "giou")
 _SMOOTH_L1, _GIOU = (tl.constexpr(KINDS.index(kind)) for kind in ("smooth-l1", "giou"))
@@ -123,7 +123,7 @@ def box_loss(
 ) -> Tensor:
     """Partial sums of the loss. Fills (B, A) `quality`, where positive, with the IoU of the predicted box."""
     images, total = box_index.shape
-    losses = offsets.new_empty((images, triton.cdiv(total, _BLOCK.value)), dtype=torch.float32)
+    losses = offsets.new_empty((images, blocks(total, _BLOCK.value)), dtype=torch.float32)
     launch(
         _box_loss,
         (losses.shape[1], images),

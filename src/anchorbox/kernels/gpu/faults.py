@@ -1,7 +1,7 @@
 """Bad input that a kernel met. Waiting to hear of it would stall the GPU, so it is read by a later call.
 
-Each device has one slot for each kind of fault, holding image << 32 | row of the first. A copy of the slots follows
-each kernel into pinned memory, where the host can look without waiting, after a CUDA graph's replay too.
+Each device has one slot for each kind of fault, holding image << 32 | row of the first. The slots are in pinned host
+memory, which a kernel touches only to report. The host can look without waiting, after a CUDA graph's replay too.
 """
 
 import atexit
@@ -26,44 +26,39 @@ _MESSAGES = (
 )
 BAD_BOX, BAD_REGION, BAD_LABEL, BAD_INDEX, BAD_OPERAND = map(tl.constexpr, range(len(_MESSAGES)))
 
-_SLOTS: dict[torch.device, tuple[Tensor, Tensor, Ints]] = {}
+_SLOTS: dict[torch.device, tuple[Tensor, Ints]] = {}
+_ALL_CLEAR = [_NONE] * len(_MESSAGES)
 
 
 @triton.jit
 def report(slots, kind, image, rows, wrong):
-    tl.atomic_min(slots + kind + 0 * rows, (image + 0 * rows).to(tl.int64) << 32 | rows, mask=wrong)
+    place = (image + 0 * rows).to(tl.int64) << 32 | rows
+    tl.atomic_min(slots + kind + 0 * rows, place, mask=wrong, sem="relaxed")
 
 
 def slots(device: torch.device) -> Tensor:
     """For a kernel to report to. Raises any fault that has reached the host by now."""
-    if device not in _SLOTS:
-        with torch.inference_mode(False):
-            mirror = torch.full((len(_MESSAGES),), _NONE, device="cpu", pin_memory=device.type == "cuda")
-            _SLOTS[device] = mirror.to(device, copy=True), mirror, mirror.numpy()
-    on_device, _, seen = _SLOTS[device]
-    if seen.min() != _NONE:
+    if (known := _SLOTS.get(device)) is None:
+        pinned = torch.tensor(_ALL_CLEAR, device="cpu", pin_memory=device.type == "cuda")
+        known = _SLOTS.setdefault(device, (pinned, pinned.numpy()))
+    if known[1].tolist() != _ALL_CLEAR:
         raise_any()
-    return on_device
-
-
-def send(device: torch.device) -> None:
-    on_device, mirror, _ = _SLOTS[device]
-    mirror.copy_(on_device, non_blocking=True)
+    return known[0]
 
 
 def raise_any() -> None:
     """Wait for every device that has run a kernel, and raise the first fault. It is then forgotten."""
-    for device, (on_device, mirror, _) in _SLOTS.items():
+    for device, (_, seen) in _SLOTS.items():
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        for message, place in zip(_MESSAGES, on_device.tolist(), strict=True):
+        for message, place in zip(_MESSAGES, seen.tolist(), strict=True):
             if place != _NONE:
-                mirror.copy_(on_device.fill_(_NONE))
+                seen.fill(_NONE)
                 cause = message.format(image=place >> 32, row=place & INDEX_MASK)
-                raise AnchorboxError(f"In an earlier call on {device}, {cause}")
+                raise AnchorboxError(f"In this or an earlier call on {device}, {cause}")
 
 
 @atexit.register
 def _warn_of_the_last_call() -> None:
-    if any(seen.min() != _NONE for _, _, seen in _SLOTS.values()):
+    if any(seen.tolist() != _ALL_CLEAR for _, seen in _SLOTS.values()):
         warnings.warn("The last call on a GPU had bad boxes or labels. See anchorbox.check_gpu.", AnchorboxWarning, 1)

@@ -10,7 +10,7 @@ from anchorbox.kernels.codes import ClassLoss
 from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.faults import BAD_INDEX, BAD_LABEL, report
 from anchorbox.kernels.gpu.iou import INFINITY
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import blocks, launch, power_of_two
 
 _IGNORED = tl.constexpr(codes.IGNORED)
 _TILE = 2048
@@ -94,11 +94,11 @@ def class_loss(
     """(B, A) losses from (B, A, C) logits and padded (B, G) labels. See the CPU kernel."""
     images, total, width = logits.shape
     losses = logits.new_empty((images, total), dtype=torch.promote_types(logits.dtype, torch.float32))
-    columns = triton.next_power_of_2(width)
+    columns = power_of_two(width)
     rows = max(_TILE // columns, 1)
     launch(
         _class_loss,
-        (triton.cdiv(total, rows), images),
+        (blocks(total, rows), images),
         *(logits, box_index, labels, quality, weights, scale, losses, gradient, faults.slots(logits.device)),
         *(*logits.stride(), total, labels.shape[1], form.positive_weight, form.negative_weight),
         WIDTH=width,
@@ -111,6 +111,4 @@ def class_loss(
         COLUMNS=columns,
         exact=False,
     )
-    if scale is None:
-        faults.send(logits.device)
     return losses

@@ -8,13 +8,19 @@ from torch import Tensor
 from anchorbox.kernels import codes
 from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.faults import BAD_BOX
-from anchorbox.kernels.gpu.iou import NO_BOX, iou, load_boxes
-from anchorbox.kernels.gpu.jit import launch
-from anchorbox.kernels.gpu.search import CHUNK, RUN, hull, touching
+from anchorbox.kernels.gpu.iou import INFINITY, NO_BOX, iou, load_boxes
+from anchorbox.kernels.gpu.jit import blocks, launch
+from anchorbox.kernels.gpu.search import CHUNK, RUN, hull, reach
 
 _BACKGROUND, _IGNORED = tl.constexpr(codes.BACKGROUND), tl.constexpr(codes.IGNORED)
 _NO_RESCUE, _TORCHVISION, _MMDET = map(tl.constexpr, (codes.NO_RESCUE, codes.TORCHVISION, codes.MMDET))
 _TENSORFLOW, _RETINAFACE = map(tl.constexpr, (codes.TENSORFLOW, codes.RETINAFACE))
+
+
+@triton.jit
+def _may_reach(bar, shared, area, smallest, largest):
+    """Whether a box could have an IoU of `bar` with an anchor of a run, from areas alone. It errs towards yes."""
+    return (shared > 0) & (tl.minimum(shared, largest) * 1.001 >= bar * tl.maximum(area, smallest))
 
 
 # One program owns a run of anchors of one image. `limits` holds the positive, negative and rescue thresholds.
@@ -31,9 +37,27 @@ def _sweep(
     left, top, right, bottom = hull(x1, y1, x2, y2, taking_part)
     if excluded is not None:
         taking_part &= tl.load(excluded + image * total + own, taking_part, 1) == 0
+    areas = (x2 - x1) * (y2 - y1)
+    smallest, largest = tl.min(tl.where(own < total, areas, INFINITY), 0), tl.max(areas, 0)
+
+    # IoUs under `floor` cannot matter here: the negative threshold, or the least IoU that a rescue could have.
+    floor = tl.load(limits + 1)
+    if MATCH and RESCUE != _NO_RESCUE:
+        floors = tl.zeros((CHUNK,), x1.dtype) + floor
+        for start in range(0, count, CHUNK):
+            rows = start + tl.arange(0, CHUNK)
+            shared, area = reach(boxes, rows, count, left, top, right, bottom, slots, BAD_BOX)
+            bar = tl.load(bests + image * count + rows, rows < count, 1.0)
+            floors = tl.where(_may_reach(bar, shared, area, smallest, largest), tl.minimum(floors, bar), floors)
+        floor = tl.min(floors, 0)
+
     highest, owner, rescuer = tl.zeros_like(x1), tl.zeros_like(own), tl.zeros_like(own) - 1
     for start in range(0, count, CHUNK):
-        rows = touching(boxes, start, count, left, top, right, bottom, slots, BAD_BOX)
+        rows = start + tl.arange(0, CHUNK)
+        shared, area = reach(boxes, rows, count, left, top, right, bottom, slots, BAD_BOX)
+        # A best only rises, so whatever other programs have found by now is a safe bar.
+        bar = floor if MATCH else tl.load(bests + image * count + rows, rows < count, 1.0, volatile=True)
+        rows = tl.where(_may_reach(bar, shared, area, smallest, largest), rows, count)
         row = tl.min(rows, 0)
         while row < count:
             bx1, by1, bx2, by2 = load_boxes(boxes, row, row < count)
@@ -76,14 +100,14 @@ def _rescue_firsts(bests, firsts, limits, box_index, total, count, RESCUE: tl.co
 
 def assign_max_iou(anchors: Tensor, boxes: Tensor, excluded: Tensor | None, limits: Tensor, rescue: int) -> Tensor:
     """(B, A) from padded (B, G, 4) boxes. Excluded anchors are left for the caller to mark."""
-    (images, count), total = boxes.shape[:2], len(anchors)
+    (images, count), total = boxes.shape[:2], anchors.shape[0]
     box_index = anchors.new_empty((images, total), dtype=torch.int32)
     bests = None if rescue == codes.NO_RESCUE else boxes.new_zeros((images, count))
     by_first = rescue in (codes.SSD, codes.TENSORFLOW, codes.RETINAFACE)
     firsts = box_index.new_full((images, count), total - 1) if by_first else None
     arguments = anchors, boxes, excluded, limits, bests, firsts, box_index, faults.slots(anchors.device), total, count
     for match in (True,) if bests is None else (False, True):
-        launch(_sweep, (triton.cdiv(total, RUN.value), images), *arguments, MATCH=match, RESCUE=rescue, num_warps=1)
+        launch(_sweep, (blocks(total, RUN.value), images), *arguments, MATCH=match, RESCUE=rescue, num_warps=1)
     if by_first and total:
         launch(_rescue_firsts, (images,), bests, firsts, limits, box_index, total, count, RESCUE=rescue, num_warps=1)
     return box_index

@@ -13,9 +13,9 @@ from torch import Tensor
 from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.faults import BAD_REGION, report
 from anchorbox.kernels.gpu.iou import INFINITY, divide, intersection, load_boxes, well_formed
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import blocks, launch
 
-RUN, CHUNK = tl.constexpr(256), tl.constexpr(128)  # With one warp a program, reductions need no shared memory.
+RUN, CHUNK = tl.constexpr(256), tl.constexpr(32)  # With one warp a program, reductions need no shared memory.
 
 
 @triton.jit
@@ -25,13 +25,12 @@ def hull(x1, y1, x2, y2, inside):
 
 
 @triton.jit
-def touching(boxes, start, count, left, top, right, bottom, slots, fault):
-    """The rows of one chunk that touch the hull, and `count` for the others. The first program reports bad ones."""
-    rows = start + tl.arange(0, CHUNK)
+def reach(boxes, rows, count, left, top, right, bottom, slots, fault):
+    """For a chunk of rows: the area that each shares with the hull, and its own. The first program reports bad ones."""
     x1, y1, x2, y2 = load_boxes(boxes, rows, rows < count)
     fine = well_formed(x1, y1, x2, y2)
     report(slots, fault, tl.program_id(1), rows, tl.where(fine, 1, tl.program_id(0)) == 0)
-    return tl.where(fine & (intersection(x1, y1, x2, y2, left, top, right, bottom) > 0), rows, count)
+    return tl.where(fine, intersection(x1, y1, x2, y2, left, top, right, bottom), 0.0), (x2 - x1) * (y2 - y1)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -42,7 +41,8 @@ def _mark(anchors, regions, marked, threshold, slots, total, count, OF_ANCHOR: t
     left, top, right, bottom = hull(x1, y1, x2, y2, own < total)
     within = own < 0
     for start in range(0, count, CHUNK):
-        rows = touching(regions, start, count, left, top, right, bottom, slots, BAD_REGION)
+        rows = start + tl.arange(0, CHUNK)
+        rows = tl.where(reach(regions, rows, count, left, top, right, bottom, slots, BAD_REGION)[0] > 0, rows, count)
         row = tl.min(rows, 0)
         while row < count:
             rx1, ry1, rx2, ry2 = load_boxes(regions, row, row < count)
@@ -56,7 +56,7 @@ def _mark(anchors, regions, marked, threshold, slots, total, count, OF_ANCHOR: t
 def mark_regions(anchors: Tensor, regions: Tensor, threshold: Tensor, of_anchor: bool) -> Tensor:
     """(B, A): which anchors share more than `threshold` of their own area, or of the region's, with some region."""
     marked = anchors.new_empty((len(regions), len(anchors)), dtype=torch.bool)
-    programs, slots = (triton.cdiv(len(anchors), RUN.value), len(regions)), faults.slots(anchors.device)
+    programs, slots = (blocks(len(anchors), RUN.value), len(regions)), faults.slots(anchors.device)
     sizes = len(anchors), regions.shape[1]
     launch(_mark, programs, anchors, regions, marked, threshold, slots, *sizes, OF_ANCHOR=of_anchor, num_warps=1)
     return marked

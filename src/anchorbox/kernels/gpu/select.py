@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anchorbox.kernels import codes
 from anchorbox.kernels.gpu.iou import INFINITY
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import blocks, launch, power_of_two
 
 _SIGMOID, _SOFTMAX, _ACTIVATED = map(tl.constexpr, (codes.SIGMOID, codes.SOFTMAX, codes.ACTIVATED))
 _MASK = tl.constexpr(codes.INDEX_MASK)
@@ -100,9 +100,9 @@ def select(
     `status` holds each group's count and then, if a score is NaN, image << 32 | anchor.
     """
     images, outer, inner, width = scores.shape
-    columns = triton.next_power_of_2(width)
+    columns = power_of_two(width)
     rows = max(_TILE // columns, 2)
-    tiles = triton.cdiv(outer * inner, rows)
+    tiles = blocks(outer * inner, rows)
     scatter = next(step for step in range(int(0.618 * tiles) + 1, 2 * tiles + 2) if math.gcd(step, tiles) == 1)
     launch(
         _select,

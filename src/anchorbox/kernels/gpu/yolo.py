@@ -12,7 +12,7 @@ from anchorbox.kernels import codes
 from anchorbox.kernels.gpu import faults
 from anchorbox.kernels.gpu.faults import BAD_BOX, report
 from anchorbox.kernels.gpu.iou import iou, load_boxes, well_formed
-from anchorbox.kernels.gpu.jit import launch
+from anchorbox.kernels.gpu.jit import launch, power_of_two
 
 _UNCLAIMED = 2**31 - 1
 
@@ -90,6 +90,6 @@ def assign_by_shape(
     pairs = boxes.new_empty((images, count, planes * cells), dtype=torch.int64)
     lowest = boxes.new_full((images, total), _UNCLAIMED, dtype=torch.int32)
     arguments = boxes, table, limit, pairs, lowest, faults.slots(boxes.device), total, count, planes
-    lanes = max(triton.next_power_of_2(planes), 2)
+    lanes = max(power_of_two(planes), 2)
     launch(_pair, (count, images), *arguments, BY_RATIO=by_ratio, CELLS=cells, LANES=lanes, num_warps=1)
     return lowest.masked_fill_(lowest == _UNCLAIMED, codes.BACKGROUND), pairs
