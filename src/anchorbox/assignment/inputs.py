@@ -65,8 +65,9 @@ def padded(images: Sequence[Array], fill: float, gpu: Array) -> Array:
 
 def _padded_tensors(images: Sequence[Array], fill: float) -> Array:
     """In one launch, where `pad_sequence` takes one for each image."""
-    first, counts, parts = images[0], [each.shape[0] for each in images], []
+    first, counts = images[0], [each.shape[0] for each in images]
     longest, row = max(1, *counts), first.shape[1:]
+    parts: list[Array] = []
     for each, count in zip(images, counts, strict=True):
         parts += (each, _repeated(constant((fill,), first), longest - count, *row)) if count < longest else (each,)
     return namespace(first).cat(parts).view(len(images), longest, *row)
