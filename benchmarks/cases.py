@@ -1,7 +1,6 @@
 """Each operation on each input, ready to run in anchorbox and in every peer that has it."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from torchvision import ops
 from torchvision.models import detection
 
 import anchorbox as ab
+from anchorbox.anchors.spec import _cached_grid
 from anchorbox.arrays import to_numpy
 from benchmarks.inputs import HEIGHT, WIDTH, clustered, head, objects
 
@@ -88,12 +88,12 @@ class Cases:
 
     def grid(self):
         generator = retinanet().anchor_generator
-        names = map(str, itertools.count())  # A spec of a new name is in no cache.
         images = detection.image_list.ImageList(torch.empty(1, 0, 768, 1280), [(768, 1280)])
         maps = [torch.empty(0, 768 // stride, 1280 // stride) for stride in (8, 16, 32, 64, 128)]
 
         def ours():
-            return SPEC.replace(name=next(names)).grid(width=1280, height=768).xyxy
+            _cached_grid.cache_clear()  # Both sides then free one result before they make the next.
+            return SPEC.grid(width=1280, height=768).xyxy
 
         return Case("Lay 184,140 anchors, uncached", [], ours, torchvision(lambda: generator(images, maps)[0]), equal)
 
