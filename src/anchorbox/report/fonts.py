@@ -1,6 +1,7 @@
 """A font for any class name, Chinese and Korean too."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 from matplotlib import font_manager
@@ -13,12 +14,21 @@ def font_for(text: str) -> tuple[Path, str]:
     If no font has them, those characters come back as escapes, so that two names never become the same empty boxes.
     """
     usual = font_manager.findfont("DejaVu Sans")
-    others = sorted({entry.fname for entry in font_manager.fontManager.ttflist if "LastResort" not in entry.fname})
-    for file in (usual, *others):
+    for file in _candidates(usual):
         if all(_has(file, character) for character in text + "0."):
             return Path(file), text
     return Path(usual), "".join(each if _has(usual, each) else ascii(each)[1:-1] for each in text)
 
 
+def _candidates(usual: str) -> Iterator[str]:
+    yield usual
+    # Not Matplotlib's own list, which it keeps on disk and which misses every font installed since.
+    yield from sorted(file for file in font_manager.findSystemFonts() if "LastResort" not in file)
+
+
 def _has(file: str, character: str) -> bool:
-    return font_manager.get_font(file).get_char_index(ord(character)) != 0
+    try:
+        font = font_manager.get_font(file)
+    except OSError, RuntimeError:  # Systems hold fonts that FreeType cannot open.
+        return False
+    return font.scalable and font.get_char_index(ord(character)) != 0
