@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -5,10 +7,13 @@ import torch
 import anchorbox as ab
 from anchorbox.coding.formulas import decode_boxes, encode_boxes, priors_of
 from anchorbox.coding.quick import through_kernel
-from anchorbox.kernels.cpu.deltas import decode_deltas
+from anchorbox.kernels.cpu.deltas import decode_deltas, encode_deltas
 from tests.oracles import assert_close, random_boxes
 
 WEIGHTS = (10, 10, 5, 5)
+LIMITED = ab.DeltaCode(
+    weights=(10, 8, 5, 4), means=(0.1, -0.1, 0.2, 0), max_shift=9, min_log_size=-0.31, max_log_size=0.51
+)
 
 
 def code_of(name, **changes):
@@ -98,14 +103,44 @@ def test_decode_undoes_encode(name, array, rng):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_kernels_equal_the_formulas(dtype, rng):
-    code = ab.DeltaCode(
-        weights=(10, 8, 5, 4), means=(0.1, -0.1, 0.2, 0), max_shift=9, min_log_size=-0.3, max_log_size=0.5
-    )
+    code = LIMITED
     anchors, boxes = (random_boxes(rng, 40_000).astype(dtype) for _ in range(2))
     offsets, priors = rng.normal(0, 3, (2, 40_000, 4)).astype(dtype), priors_of(anchors, None, code, None)
     assert through_kernel(decode_deltas, anchors, offsets, code).dtype == dtype
     assert_close(ab.decode(anchors, offsets, code=code), decode_boxes(priors, offsets), atol=1e-3)
     assert_close(ab.encode(anchors, boxes, code=code), encode_boxes(priors, boxes), atol=1e-3)
+
+
+def test_the_kernels_exp_and_log_keep_float32s_precision(rng):
+    logs = rng.uniform(-70, 70, (5000, 2)).astype(np.float32)
+    anchors, code = np.tile(np.float32([-1, -1, 1, 1]), (5000, 1)), ab.DeltaCode(max_log_size=100)
+    boxes = through_kernel(decode_deltas, anchors, np.hstack([0 * logs, logs]), code)
+    np.testing.assert_allclose(boxes[:, 2:], np.exp(logs, dtype=float), rtol=4e-7)
+    found = through_kernel(encode_deltas, anchors, boxes, code)
+    np.testing.assert_allclose(found[:, 2:], np.log(boxes[:, 2:], dtype=float), rtol=4e-7)
+    assert through_kernel(decode_deltas, anchors[:1], np.float32([[0, 0, 95, 0]]), code) is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_the_kernels_gradient_equals_the_formulas(dtype, rng):
+    anchors, offsets = random_boxes(rng, 500), torch.tensor(rng.normal(0, 3, (2, 500, 4)), dtype=dtype).requires_grad_()
+    wide = offsets.to(torch.promote_types(dtype, torch.float32))
+    anchors, slopes = torch.tensor(anchors, dtype=wide.dtype), torch.tensor(rng.normal(0, 1, (2, 4, 500))).mT
+    [expected] = torch.autograd.grad(decode_boxes(priors_of(anchors, None, LIMITED, wide), wide), offsets, slopes)
+    boxes = through_kernel(decode_deltas, anchors, offsets, LIMITED)
+    anchors.zero_()
+    [found] = torch.autograd.grad(boxes, offsets, slopes)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=8 * torch.finfo(dtype).eps)
+    assert 0.1 < (found == 0).float().mean() < 0.9
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+def test_decoding_serves_every_kind_of_derivative(rng):
+    anchors, offsets = random_boxes(rng, 3).astype(float), torch.tensor(rng.normal(0, 1, (3, 4)), requires_grad=True)
+    decode = functools.partial(ab.decode, anchors, code=LIMITED)
+    assert torch.autograd.gradcheck(decode, offsets, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(decode, offsets)
+    assert_close(torch.func.jacrev(decode)(offsets), torch.autograd.functional.jacobian(decode, offsets))
 
 
 def test_p23_the_yolo_family_is_explicit():

@@ -1,4 +1,4 @@
-"""What Numba lacks for the loss: 16-bit floats, and an exp and log1p that vectorise."""
+"""What Numba lacks: 16-bit floats, and an exp and logs that vectorise."""
 
 import math
 from typing import Any
@@ -12,6 +12,8 @@ from anchorbox.kernels.cpu.iou import Scalar
 from anchorbox.kernels.cpu.jit import helper
 
 F = np.float32
+MOST_LOG = F(88)
+_ROOT_HALF_BITS = F(math.sqrt(0.5)).view(np.int32)
 _LOG2_E, _LN2_HIGH, _LN2_LOW = F(math.log2(math.e)), F(0.693359375), F(math.log(2) - 0.693359375)
 _EXP_SERIES = tuple(F(1 / math.factorial(power)) for power in range(7))
 _ATANH_SERIES = tuple(F(2 / power) for power in range(1, 14, 2))
@@ -62,8 +64,8 @@ def _series(terms: Any, x: Scalar) -> Scalar:
 
 
 @helper
-def exp_below_zero(x: Scalar) -> Scalar:
-    """For x <= 0, to 2 parts in 10^7. It stops falling at e^-80, before slow subnormal numbers begin."""
+def quick_exp(x: Scalar) -> Scalar:
+    """For x < MOST_LOG, to 2 parts in 10^7. It stops falling at e^-80, before slow subnormal numbers begin."""
     if isinstance(x, np.float32):
         x = max(x, F(-80))
         twos = np.floor(x * _LOG2_E + F(0.5))
@@ -75,9 +77,22 @@ def exp_below_zero(x: Scalar) -> Scalar:
 
 @helper
 def log1p_below_one(x: Scalar) -> Scalar:
-    """For 0 <= x <= 1, as 2 atanh(x / (2 + x))."""
+    """For -0.5 <= x <= 1, as 2 atanh(x / (2 + x))."""
     if isinstance(x, np.float32):
         ratio = x / (F(2) + x)
         return ratio * _series(_ATANH_SERIES, ratio * ratio)
     else:  # noqa: RET505
         return math.log1p(x)
+
+
+@helper
+def quick_log(x: Scalar) -> Scalar:
+    """For a normal x > 0, as a power of 2 times a number near 1."""
+    if isinstance(x, np.float32):
+        bits = F(x).view(np.int32)
+        twos = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
+        return F(twos) * _LN2_HIGH + (
+            F(twos) * _LN2_LOW + log1p_below_one(np.int32(bits - (twos << 23)).view(F) - F(1))
+        )
+    else:  # noqa: RET505
+        return math.log(x)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from anchorbox.arrays import Floats, Ints
 from anchorbox.kernels.codes import IGNORED, ClassLoss
-from anchorbox.kernels.cpu.floats import exp_below_zero, loaded, log1p_below_one, stored_like
+from anchorbox.kernels.cpu.floats import loaded, log1p_below_one, quick_exp, stored_like
 from anchorbox.kernels.cpu.iou import ONE, ZERO, Scalar, greater
 from anchorbox.kernels.cpu.jit import helper, kernel, summing_helper
 
@@ -30,7 +30,7 @@ def _sum(values: Floats, start: int, stop: int) -> Scalar:
 @helper
 def _sigmoid_parts(logit: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """The probability, its complement, and log(1 + exp(-|logit|))."""
-    small = exp_below_zero(-abs(logit))
+    small = quick_exp(-abs(logit))
     high = ONE / (ONE + small)
     low = small * high
     return high if logit > 0 else low, low if logit > 0 else high, log1p_below_one(small)
@@ -47,7 +47,7 @@ def _as_background(logits: Floats, count: int, gamma: Scalar, losses: Floats, sl
     for index in range(np.uint64(count)):
         chance, rest, tail = _sigmoid_parts(logits[index])
         entropy = greater(logits[index], ZERO) + tail
-        focus = exp_below_zero(-gamma * (greater(-logits[index], ZERO) + tail)) if gamma > 0 else ONE
+        focus = quick_exp(-gamma * (greater(-logits[index], ZERO) + tail)) if gamma > 0 else ONE
         losses[index], slopes[index] = focus * entropy, focus * (chance + gamma * entropy * rest)
 
 
@@ -66,7 +66,7 @@ def _softmax(logits: Floats, start: int, stop: int, wanted: int, slopes: Floats)
     for index in range(np.uint64(start), np.uint64(stop)):
         peak = greater(logits[index], peak)
     for index in range(np.uint64(start), np.uint64(stop)):
-        slopes[index] = exp_below_zero(logits[index] - peak)
+        slopes[index] = quick_exp(logits[index] - peak)
     mass = _sum(slopes, start, stop)
     share = ONE / mass
     for index in range(np.uint64(start), np.uint64(stop)):
