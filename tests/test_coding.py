@@ -12,7 +12,7 @@ from tests.oracles import assert_close, random_boxes
 
 WEIGHTS = (10, 10, 5, 5)
 LIMITED = ab.DeltaCode(
-    weights=(10, 8, 5, 4), means=(0.1, -0.1, 0.2, 0), max_shift=9, min_log_size=-0.31, max_log_size=0.51
+    weights=(10, 8, 5, 4), means=(0.1, -0.1, 0.2, 0), max_shift=9, min_log_size=-0.3, max_log_size=0.5
 )
 
 

@@ -58,10 +58,8 @@ def _decode(anchors: Floats, offsets: Floats, at: int, axis: _Axis, out: Floats)
 def _pull_back(anchors: Floats, offsets: Floats, at: int, axis: _Axis, slopes: Floats) -> None:
     side, shift, log_size, reach = _moves(anchors, offsets, at, axis)
     by_shift, by_size = (slopes[at] + slopes[at + 2]) * side, (slopes[at + 2] - slopes[at]) * reach
-    slopes[at] = (by_shift if abs(shift) <= axis.most_shift else ZERO) / axis.shift_weight
-    slopes[at + 2] = (
-        by_size if (axis.least_log <= log_size) & (log_size <= axis.most_log) else ZERO
-    ) / axis.size_weight
+    slopes[at] = (by_shift if abs(shift) < axis.most_shift else ZERO) / axis.shift_weight
+    slopes[at + 2] = (by_size if (axis.least_log < log_size) & (log_size < axis.most_log) else ZERO) / axis.size_weight
 
 
 @helper
