@@ -19,6 +19,7 @@ from anchorbox.training.record import Plan
 from anchorbox.training.splits import load_splits
 
 CPU, BATCH, WARM_UP = torch.device("cpu"), 4, 0.1
+SHARED = {"backbone": "resnet18.a1_in1k", "size": (320, 320)}
 CANVAS = {"width": 320, "height": 256}  # What BCCD's 640x480 comes to, so torchvision has nothing to resize.
 
 
@@ -54,7 +55,7 @@ def train_for(source, family, learning_rate, seconds, clock=time.monotonic):
     """Validation figures and steps. AdamW warms up and decays by the clock, so the schedule ends with the time."""
     torch.manual_seed(0)
     training, validation = load_splits(source, None, 0, False, lambda _: None)
-    blueprint = design(Plan(), training, lambda _: None)
+    blueprint = design(Plan(**SHARED), training, lambda _: None)
     model = build(family, blueprint).to(memory_format=torch.channels_last).train()
     optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], fused=True)
     batches, started, steps = Batches(training, blueprint.spec.input_size, BATCH, 0), clock(), 0

@@ -12,12 +12,12 @@ import torch
 
 import anchorbox as ab
 from benchmarks.shared_data import unpacked
-from benchmarks.stock_detectors import train_for
+from benchmarks.stock_detectors import SHARED, train_for
 from benchmarks.timing import header, row
 
 RUNS = Path(__file__).parents[1] / "runs" / "training"
 RATES = (1e-4, 3e-4, 1e-3)
-RACERS = ("retinanet", "faster-rcnn")
+RACERS = {"retinanet": 10, "faster-rcnn": 8}  # Our epochs, to end within 5 minutes.
 
 
 def remembered(name, measure):
@@ -72,11 +72,9 @@ def trial(family, rate):
 
 def race():
     header("Model", "Trained by", "Epochs", "Minutes", "Validation AP", "AP50", left=2)
-    for family in RACERS:
+    for family, epochs in RACERS.items():
         with ProcessPoolExecutor(2) as pool:
             _, rate = max(zip(pool.map(trial, [family] * len(RATES), RATES), RATES, strict=True))
         theirs = remembered(f"stock-{family}", lambda: train_for(bccd(), family, rate, 600))  # noqa: B023
         show(f"`{family}`", f"torchvision, at a rate of {rate}", result=theirs)
-        usual = on_bccd(family)
-        epochs = int(0.9 * 300 / usual["seconds"] * usual["epochs"])  # Validation and set-up take the rest.
-        show("", "anchorbox", result=ours(f"short-{family}", bccd(), model=family, epochs=epochs))
+        show("", "anchorbox", result=ours(f"short-{family}", bccd(), model=family, epochs=epochs, **SHARED))

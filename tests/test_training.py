@@ -16,6 +16,7 @@ from anchorbox.anchors import layouts
 from anchorbox.data.synthetic import draw_shapes
 from anchorbox.models.blueprint import Blueprint
 from anchorbox.models.families import FAMILIES, build
+from anchorbox.names import DEFAULT_BACKBONE
 from anchorbox.training.augment import augment
 from anchorbox.training.splits import load_splits
 from tests.oracles import assert_close
@@ -160,6 +161,12 @@ def test_the_pretrained_backbone_trains_only_past_stride_4(shared):
         "layer4",
     }
     assert (backbone.body.bn1.training, backbone.body.layer2.training) == (False, True)
+
+
+def test_the_default_backbone_loads_quietly_and_keeps_every_stage(shared, caplog):
+    blueprint = network_for(ab.preset("mmdet-atss")).blueprint.replace(backbone=DEFAULT_BACKBONE, deepest_stride=16)
+    assert build(blueprint, pretrained=True).backbone.strides == [8, 16, 32]
+    assert "Unexpected keys" not in caplog.text
 
 
 def test_augmented_boxes_stay_on_their_objects(rng):

@@ -189,6 +189,11 @@ def test_auto_drops_unused_levels_and_raises_the_size_only_if_free_to(labelled, 
     assert len(choose_anchors(lines).spec.layout.aspect_ratios[0]) == 3
 
 
+@pytest.mark.parametrize(("pixels", "side"), [(60, 320), (41, 384), (25, 448)])
+def test_auto_gives_smallish_objects_more_pixels_while_that_is_cheap(pixels, side, labelled, rng):
+    assert choose_anchors(labelled(scattered(rng, np.full((99, 2), pixels)))).spec.input_size == (side, side)
+
+
 def test_auto_leaves_no_object_without_a_positive_when_all_suit_one_level(labelled, rng):
     data = labelled(scattered(rng, rng.uniform(64, 150, (200, 1)).repeat(2, axis=1)), per_image=1)
     assert ab.audit(data, choose_anchors(data, (160, 160)).spec, 160).uncovered == 0

@@ -17,5 +17,5 @@ type Framework = Literal[
 Family = Literal["retinanet", "yolo", "faster-rcnn"]
 
 DEFAULT_FAMILY: Family = "retinanet"
-DEFAULT_BACKBONE = "resnet18.a1_in1k"
+DEFAULT_BACKBONE = "mobilenetv3_large_100.ra_in1k"
 DEFAULT_LEARNING_RATE = 2e-3

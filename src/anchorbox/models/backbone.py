@@ -1,10 +1,13 @@
 """A timm backbone, with the input normalisation that it was trained with."""
 
+import logging
 import math
 from typing import Any, Self
 
 import timm
 import torch
+from timm.models.efficientnet import EfficientNetFeatures
+from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -44,7 +47,10 @@ class Backbone(nn.Module):
         self._frozen: list[nn.Module] = []
 
     def freeze_early_layers(self) -> None:
-        """Those up to stride 4. Pretrained, they suit any picture, and their large maps are the dearest to train."""
+        """Those up to stride 4. Pretrained, they suit any picture, and their large maps are the dearest to train.
+
+        That is for a backbone whose stages are its own children. MobileNets' are not, and theirs cost little.
+        """
         early = [stage["module"] for stage in self.body.feature_info.get_dicts() if stage["reduction"] <= 4]
         names, layers = zip(*self.body.named_children(), strict=True)
         last = early[-1].replace(".", "_") if early else None
@@ -86,7 +92,8 @@ def _create(blueprint: Blueprint, pretrained: bool) -> tuple[Any, tuple[tuple[in
     try:
         sketch: Any = timm.create_model(name, **options)
         strides = sketch.feature_info.reduction()
-        if (deepest := blueprint.deepest_stride) and strides[0] <= deepest < strides[-1]:
+        whole = isinstance(sketch, MobileNetV3Features | EfficientNetFeatures)  # These run every stage anyway.
+        if (deepest := blueprint.deepest_stride) and strides[0] <= deepest < strides[-1] and not whole:
             stages = zip(sketch.feature_info.out_indices, strides, strict=True)
             options["out_indices"] = tuple(index for index, stride in stages if stride <= deepest)
         if sketch.pretrained_cfg.get("fixed_input_size"):
@@ -97,9 +104,17 @@ def _create(blueprint: Blueprint, pretrained: bool) -> tuple[Any, tuple[tuple[in
         body = sketch if len(options) == 1 else timm.create_model(name, **options)
     except Exception as error:  # Each architecture refuses in its own way.
         raise AnchorboxError(f"{name} cannot serve as a backbone: {error}") from error
+    return _pretrained(name, options) if pretrained else body, fixed_size
+
+
+def _pretrained(name: str, options: dict[str, Any]) -> Any:
+    loader = logging.getLogger("timm.models._builder")  # It warns that the classifier's weights go unused.
+    was_disabled, loader.disabled = loader.disabled, True
     try:
-        return timm.create_model(name, pretrained=True, **options) if pretrained else body, fixed_size
+        return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client raises many unrelated types.
         raise WeightsUnavailableError(
             f"The weights of {name} could not be loaded: {error} To train without them, pass --no-pretrained."
         ) from error
+    finally:
+        loader.disabled = was_disabled

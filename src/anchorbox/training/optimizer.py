@@ -17,6 +17,7 @@ _MOMENTUM = 0.9
 _WEIGHT_DECAY = 0.05
 _MUON_RATE = 5  # A step's size as a share of the weight's, in learning rates.
 _UNNORMALISED_RATE = 0.1  # BatchNorm absorbs large steps. A pretrained backbone without it would be wrecked by them.
+_DEPTHWISE_RATE = 0.3  # These small networks have no weights to spare, and at the full rate forget what they knew.
 _LEAST_SIDE = 16  # Narrower matrices are output layers or depthwise filters, whose rows do differ in importance.
 _MOST_RANK = 256  # The cost grows with its cube, and a backbone's widest, last layers gain least from moving far.
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
@@ -24,12 +25,9 @@ _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 class Optimizer:
     def __init__(self, network: Network, learning_rate: float, *, pretrained: bool) -> None:
-        gentle = pretrained and not any(isinstance(layer, nn.BatchNorm2d) for layer in network.backbone.modules())
+        share = _pretrained_rate(network.backbone) if pretrained else 1
         self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        self._rates = {
-            name: learning_rate * (_UNNORMALISED_RATE if gentle and name.startswith("backbone.") else 1)
-            for name in self._weights
-        }
+        self._rates = {name: learning_rate * (share if name.startswith("backbone.") else 1) for name in self._weights}
         self._momenta = {
             name: torch.zeros_like(weight) for name, weight in self._weights.items() if _is_hidden(name, weight)
         }
@@ -74,6 +72,14 @@ class Optimizer:
             else:  # The fused step pairs elements by their place in memory.
                 laid_out = torch.empty_like(weight).copy_(value) if key != "step" else value.to(weight.device)
                 self._adam.state[weight][key] = laid_out
+
+
+def _pretrained_rate(backbone: nn.Module) -> float:
+    layers = list(backbone.modules())
+    if not any(isinstance(layer, nn.BatchNorm2d) for layer in layers):
+        return _UNNORMALISED_RATE
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels for layer in layers)
+    return _DEPTHWISE_RATE if depthwise else 1
 
 
 def _is_hidden(name: str, weight: Tensor) -> bool:

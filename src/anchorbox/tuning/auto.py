@@ -22,7 +22,8 @@ from anchorbox.tuning.placement import Placed, place
 
 USUAL_SIDE = 320
 
-_LARGEST_SIDE = 1024
+_AFFORDABLE_SIDE, _LARGEST_SIDE = 448, 1024
+_AMPLE_PIXELS = 24  # Smaller objects are found at the usual side, but their boxes gain from more pixels.
 _STRIDES = (4, 8, 16, 32, 64, 128)
 _ANCHOR_CELLS = 4  # An anchor's side, in cells of its level.
 _WANTED_CELLS = 2  # What the small objects should span on the finest level.
@@ -50,10 +51,7 @@ def choose_anchors(
     placed = place(data, usual, usual.input_size)
     if not len(placed):
         return Choice(compose(usual), "There are no objects to choose anchors by, so these are the usual ones.")
-    if size is None and (short := _WANTED_CELLS * _STRIDES[0] / _quantile(placed, placed.extent, _SMALL)) > 1:
-        # Even the finest stride is too coarse. Enlarging beyond the photos' own size would add no detail.
-        side = min(USUAL_SIDE * short, max(float(np.median(data.sizes.max(axis=1))), USUAL_SIDE), _LARGEST_SIDE)
-        side = math.ceil(side / PAD_MULTIPLE) * PAD_MULTIPLE
+    if size is None and (side := _input_side(data, _quantile(placed, placed.extent, _SMALL))) > USUAL_SIDE:
         placed = place(data, usual, (side, side))
 
     small = _quantile(placed, placed.extent, _SMALL)
@@ -71,6 +69,14 @@ def choose_anchors(
     if not isinstance(spec.rule, ATSS) and placed.class_weights(1) @ ~measure(placed, spec).passes > _LEAST_USE:
         spec = fit(data, spec, placed.size, per_cell=3).spec  # Only ATSS adapts to objects of any shape.
     return Choice(spec, _summary(spec, usual, placed))
+
+
+def _input_side(data: Dataset, small: float) -> int:
+    """For a set whose small objects are `small` pixels across at the usual side."""
+    needed, ample = (USUAL_SIDE * pixels / small for pixels in (_WANTED_CELLS * _STRIDES[0], _AMPLE_PIXELS))
+    photos = float(np.median(data.sizes.max(axis=1)))  # Enlarging them would add no detail.
+    side = min(max(needed, min(ample, _AFFORDABLE_SIDE)), photos, _LARGEST_SIDE)
+    return math.ceil(side / PAD_MULTIPLE) * PAD_MULTIPLE
 
 
 def deepest_stride(data: Dataset, spec: AnchorSpec) -> int | None:
