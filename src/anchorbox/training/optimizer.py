@@ -25,7 +25,7 @@ _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 
 class Optimizer:
     def __init__(self, network: Network, learning_rate: float, *, pretrained: bool) -> None:
-        share = _pretrained_rate(network.backbone) if pretrained else 1
+        share = _pretrained_rate(network) if pretrained else 1
         self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._rates = {name: learning_rate * (share if name.startswith("backbone.") else 1) for name in self._weights}
         self._momenta = {
@@ -74,12 +74,13 @@ class Optimizer:
                 self._adam.state[weight][key] = laid_out
 
 
-def _pretrained_rate(backbone: nn.Module) -> float:
-    layers = list(backbone.modules())
+def _pretrained_rate(network: Network) -> float:
+    """Large objects are known by deep features, which must be kept. For small ones the early layers must change."""
+    layers, large_objects = list(network.backbone.modules()), network.blueprint.deepest_stride is None
     if not any(isinstance(layer, nn.BatchNorm2d) for layer in layers):
         return _UNNORMALISED_RATE
     depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels for layer in layers)
-    return _DEPTHWISE_RATE if depthwise else 1
+    return _DEPTHWISE_RATE if depthwise and large_objects else 1
 
 
 def _is_hidden(name: str, weight: Tensor) -> bool:
