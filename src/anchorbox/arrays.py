@@ -100,6 +100,10 @@ def host_labels(labels: Array, count: int, name: str) -> Ints:
     return np.ascontiguousarray(values, dtype=np.int64)
 
 
+def needs_gradient(array: Array) -> bool:
+    return is_tensor(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
 def detached(array: Array) -> Array:
     return array.detach() if is_tensor(array) else array
 

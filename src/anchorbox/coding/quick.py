@@ -10,7 +10,7 @@ import numpy as np
 
 from anchorbox.anchors.codes import AnyCode, DeltaCode
 from anchorbox.anchors.grid import AnchorGrid
-from anchorbox.arrays import Array, Floats, constant, host_floats, is_tensor, leader, like, widened
+from anchorbox.arrays import Array, Floats, constant, host_floats, is_tensor, leader, like, needs_gradient, widened
 from anchorbox.coding.formulas import decode_boxes, priors_of
 from anchorbox.kernels.cpu.deltas import decode_deltas, decode_slopes, encode_deltas
 from anchorbox.kernels.cpu.threads import in_parallel, spans
@@ -31,7 +31,7 @@ def through_kernel(
         anchors = resident(grid, ("xyxy", False), rows, lambda: grid.xyxy) if on_gpu and _is_plain(rows) else grid.xyxy
     if not isinstance(code := code or _PLAIN, DeltaCode) or code.y_first or not all(map(_is_plain, (anchors, rows))):
         return None
-    learns = is_tensor(rows) and rows.requires_grad and sys.modules["torch"].is_grad_enabled()
+    learns = needs_gradient(rows)
     if learns and (on_gpu or kernel is not decode_deltas):
         return None
     if on_gpu:

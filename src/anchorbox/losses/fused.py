@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anchorbox.arrays import Array, is_tensor, like, to_numpy
+from anchorbox.arrays import Array, is_tensor, like, needs_gradient, to_numpy
 from anchorbox.kernels.codes import ClassLoss
 from anchorbox.kernels.cpu import loss as cpu
 from anchorbox.kernels.cpu.threads import in_parallel, spans
@@ -22,7 +22,7 @@ _PIECE = 1 << 19  # Logits for one thread at a time.
 
 def total(kernel: Kernel, values: Array) -> Array:
     """The kernel's loss, differentiable with respect to `values`."""
-    if is_tensor(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if needs_gradient(values):
         return _function().apply(values, kernel)
     return like(kernel(values, None, None, False), values).sum()
 

@@ -22,7 +22,7 @@ class Blueprint(Settings, frozen=True, kw_only=True):
 
     Attributes:
         width: Channels of the neck and head.
-        deepest_stride: The backbone is cut off after this stride. None keeps all of it.
+        deepest_stride: The objects need no deeper maps, so a backbone that can be is cut off here. None keeps all.
     """
 
     model: Family
